@@ -1,0 +1,24 @@
+"""Find out what your measurements are made of."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Public names load on first use, so that `unstir --help` imports no numerical library.
+_WORKFLOWS = [
+    "spatial",
+]
+_HOMES = {
+    "InputError": "unstir.errors",
+    "use_threads": "unstir.engine.blocks",
+}
+__all__ = [*_WORKFLOWS, *_HOMES]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _WORKFLOWS:
+        return import_module(f"unstir.{name}")
+    if name in _HOMES:
+        return getattr(import_module(_HOMES[name]), name)
+    raise AttributeError(f"module 'unstir' has no attribute {name!r}")
