@@ -1,0 +1,1 @@
+"""Families, penalties, solvers and the block runner. Arrays in, arrays out."""

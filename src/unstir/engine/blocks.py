@@ -1,0 +1,83 @@
+"""Run serial work on fixed blocks of rows, on all cores.
+
+Block bounds never depend on the number of threads, and results come back in block order, so
+neither does any answer.
+"""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+from typing import Any, TypeVar
+
+from threadpoolctl import ThreadpoolController
+
+from unstir.errors import InputError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+Tracker = Callable[[Iterable[Any], int, str], Iterable[Any]]  # results, their number, a label
+
+_threads: ContextVar[int | None] = ContextVar("threads", default=None)
+tracker: ContextVar[Tracker | None] = ContextVar("tracker", default=None)
+
+
+def thread_count() -> int:
+    available = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
+    return _threads.get() or (len(available) if available else os.cpu_count() or 1)
+
+
+@cache
+def _blas() -> Any:
+    import scipy.linalg  # noqa: F401  (loads both BLAS libraries before they are looked for)
+
+    return ThreadpoolController()
+
+
+@contextmanager
+def use_threads(count: int | None = None) -> Iterator[None]:
+    """Run on `count` threads; by default as many as the caller chose, or all cores.
+
+    BLAS is held to one thread meanwhile: its sums depend on its thread count, and its threads
+    would compete with the blocks. Every fit runs inside this context.
+    """
+    if count is not None and count < 1:
+        raise InputError(f"The number of threads must be at least 1, not {count}.")
+    token = _threads.set(count or _threads.get())
+    try:
+        with _blas().limit(limits=1):
+            yield
+    finally:
+        _threads.reset(token)
+
+
+def map_items(
+    work: Callable[[Item], Result], items: Sequence[Item], label: str | None = None
+) -> list[Result]:
+    """Apply `work` to each item, in parallel where it releases the GIL. Nested calls are serial.
+
+    With a `label`, the command line shows a progress bar.
+    """
+    track = tracker.get()
+
+    def collect(results: Iterable[Result]) -> list[Result]:
+        return list(track(results, len(items), label) if track and label else results)
+
+    threads = min(thread_count(), len(items))
+    if threads <= 1:
+        return collect(map(work, items))
+    pool = ThreadPoolExecutor(threads, initializer=_threads.set, initargs=(1,))
+    try:
+        return collect(pool.map(work, items))
+    finally:
+        pool.shutdown(cancel_futures=True)  # so that Ctrl-C waits for running blocks only
+
+
+def map_blocks(
+    work: Callable[[slice], Result], n_rows: int, block_rows: int, label: str | None = None
+) -> list[Result]:
+    """Apply `work` to consecutive slices of `block_rows` rows."""
+    blocks = [slice(i, min(i + block_rows, n_rows)) for i in range(0, n_rows, block_rows)]
+    return map_items(work, blocks, label)

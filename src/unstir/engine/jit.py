@@ -1,0 +1,83 @@
+"""The only place that calls numba's compiler, so that all kernels share options and caching."""
+
+import hashlib
+import logging
+import re
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core import event
+from numba.extending import register_jitable
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+log = logging.getLogger(__name__)
+
+_SOURCE_ROOT = Path(__file__).parents[2]
+_PROJECT_IMPORT = re.compile(rb"^from (unstir[\w.]*) import", re.MULTILINE)
+# Not all of fastmath: likelihoods produce infinities, and NaN must stay detectable.
+OPTIONS: dict[str, Any] = {"fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy"}
+
+
+def kernel(function: Function) -> Function:
+    """Compile a serial entry point that Python calls. It releases the GIL and is cached."""
+    return _entry_point(function, OPTIONS)
+
+
+def lean_kernel(function: Function) -> Function:
+    """A `kernel` that allocates and returns no array, and so needs no reference counting."""
+    return _entry_point(function, {**OPTIONS, "_nrt": False})
+
+
+def routine(function: Function) -> Function:
+    """Make an allocation-free function callable from kernels. In Python it runs as written."""
+    return cast(Function, register_jitable(_nrt=False, **OPTIONS)(function))
+
+
+def inline(function: Function) -> Function:
+    """A `routine` that is always inlined, so that loops around it can be vectorised."""
+    return cast(Function, register_jitable(_nrt=False, forceinline=True, **OPTIONS)(function))
+
+
+def _entry_point(function: Function, options: dict[str, Any]) -> Function:
+    # numba names cache files after the function and checks its own file only. With the digest in
+    # the name, a change in a callee's file makes a new entry.
+    function.__qualname__ += "_" + _digest(Path(function.__code__.co_filename))
+    compiled = numba.njit(nogil=True, **options)(function)  # noqa: TID251
+    try:
+        compiled.enable_caching()
+    except RuntimeError:
+        log.debug("No writable folder to cache %s in.", function.__name__)
+    return cast(Function, compiled)
+
+
+@cache
+def _digest(path: Path) -> str:
+    """Hash of a source file and of all project files that it imports names from."""
+    source = path.read_bytes()
+    digest = hashlib.sha256(source)
+    for module in _PROJECT_IMPORT.findall(source):
+        imported = _SOURCE_ROOT / f"{module.decode().replace('.', '/')}.py"
+        if imported.exists():
+            digest.update(_digest(imported).encode())
+    return digest.hexdigest()[:12]
+
+
+class _CompileNotice(event.Listener):  # type: ignore[misc]
+    """Explains the wait on a first run."""
+
+    said = False
+
+    def on_start(self, started: Any) -> None:
+        if not self.said and started.data["dispatcher"].py_func.__module__.startswith("unstir"):
+            self.said = True
+            log.info("Compiling for this computer; later runs skip this step.")
+
+    def on_end(self, ended: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _CompileNotice())

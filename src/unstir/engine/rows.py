@@ -1,0 +1,200 @@
+"""Nonnegative regression of many rows on one dictionary."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from scipy import sparse
+
+from unstir.engine.arrays import Array, Matrix, aligned_zeros, kernel_ready, padded
+from unstir.engine.blocks import map_blocks, use_threads
+from unstir.engine.criteria import price
+from unstir.engine.families import Family, Gaussian
+from unstir.engine.newton import new_newton
+from unstir.engine.penalties import Penalty, pack_penalties
+from unstir.engine.row_kernel import Solution, Task, select_in_block, solve_block
+from unstir.engine.row_objective import Block, Dictionary, new_row
+from unstir.engine.subsets import new_search
+from unstir.errors import InputError
+
+_WORK_PER_BLOCK = 3_000_000  # entries times parts: a few milliseconds
+
+
+@dataclass(frozen=True)
+class BestSubset:
+    """Keep only the parts that earn their price under `criterion`, and at most `cap` of them."""
+
+    criterion: str | float = "bic"
+    cap: int | None = None
+
+
+@dataclass(frozen=True)
+class RowFit:
+    """The result of `solve_rows`.
+
+    Attributes
+    ----------
+    weights : (n_rows, n_parts)
+    objective, iterations, converged : (n_rows,)
+        The objective is the family's loss plus the penalties, without the price of a subset.
+    history : (most iterations + 1,)
+        The summed objective along the descent from the first start.
+    gradient, information : (n_rows, n_parts) and (n_rows, n_parts, n_parts)
+        The objective's slope and expected curvature in the weights, before any subset is chosen.
+        They have no rows unless they were asked for.
+    """
+
+    weights: Array
+    objective: Array
+    iterations: Array
+    converged: Array
+    history: Array
+    gradient: Array
+    information: Array
+
+    @property
+    def proportions(self) -> Array:
+        return proportions_of(self.weights)
+
+
+def proportions_of(weights: Array) -> Array:
+    """Each row over its sum; a row of zeros stays zero."""
+    totals = weights.sum(axis=-1, keepdims=True)
+    return np.asarray(weights / np.where(totals > 0, totals, 1))
+
+
+def solve_rows(
+    data: Matrix,
+    dictionary: Array,
+    family: Family,
+    *,
+    depth: Array | float | Literal["total"] = 1.0,
+    allowed: Array | None = None,
+    entry_weights: Array | None = None,
+    penalties: Sequence[Penalty] = (),
+    subset: BestSubset | None = None,
+    start: Array | None = None,
+    restarts: int = 0,
+    seed: int = 0,
+    tolerance: float = 1e-3,
+    max_iter: int = 100,
+    with_information: bool = False,
+) -> RowFit:
+    """For each row find weights >= 0 such that its mean is depth * weights @ dictionary.
+
+    Parameters
+    ----------
+    data : (n_rows, n_columns), dense or sparse
+    dictionary : (n_parts, n_columns)
+        Its precision, float32 or float64, is that of the arithmetic on entries.
+    depth
+        Given for each row, or "total" for the row's sum over the entries in use.
+    allowed : bool, broadcast to (n_rows, n_parts)
+        The other weights are zero.
+    entry_weights : (n_columns,) or (n_rows, n_columns)
+        A mask of the entries to use, or a weight for each one's loss. Unused entries may be NaN.
+    start : (n_rows, n_parts)
+        By default a weighted least-squares fit. With `max_iter=0` it is only scored.
+    restarts, seed
+        Descend again from this many random proportions, the same for all rows; keep the best.
+    tolerance
+        A row is done when a Newton step promises less than this, in log-likelihood.
+    """
+    data = data.tocsr() if sparse.issparse(data) else np.asarray(data)
+    n_rows, n_parts = shape = data.shape[0], len(dictionary)
+    if dictionary.shape[1] != data.shape[1]:
+        raise InputError(f"The data have {data.shape[1]} columns, the parts {dictionary.shape[1]}.")
+    dtype = np.dtype(np.float32 if dictionary.dtype == np.float32 else np.float64)
+    if entry_weights is not None:
+        entry_weights = np.atleast_2d(entry_weights)
+    allowed_parts = np.broadcast_to(True if allowed is None else allowed, shape)
+    random_starts = np.random.default_rng(seed).dirichlet(np.full(n_parts, 0.3), restarts)
+    n_kept = n_rows if with_information else 0
+    weights = np.zeros(shape) if start is None else np.maximum(start, 0.0) * allowed_parts
+    results = (
+        kernel_ready(weights, np.float64),
+        np.zeros(n_rows),
+        np.zeros(n_rows, np.int64),
+        np.zeros(n_rows, bool),
+        np.zeros((n_kept, n_parts)),
+        np.zeros((n_kept, n_parts, n_parts)),
+    )
+
+    def solve(rows: slice) -> Array:
+        block = _block_of(data, rows, entry_weights, depth, dtype)
+        task = Task(
+            block,
+            shared,
+            family.packed(block.values),
+            pack_penalties(penalties, rows, shape),
+            kernel_ready(allowed_parts[rows], bool),
+            start is not None,
+            random_starts,
+        )
+        solution = Solution._make([*(result[rows] for result in results), np.zeros(max_iter + 1)])
+        row, newton = new_row(shared), new_newton(n_parts, dtype, tolerance, max_iter)
+        solve_block(task, row, newton, np.zeros(n_parts), solution)
+        if subset:
+            charge = price(subset.criterion, data.shape[1], n_parts) / 2
+            search = new_search(n_parts, charge, n_parts if subset.cap is None else subset.cap)
+            select_in_block(task, row, newton, search, solution)
+        return solution.history
+
+    with use_threads():
+        shared = _shared(dictionary, family, dtype)
+        per_row = shared.parts.size
+        histories = map_blocks(solve, n_rows, int(np.clip(_WORK_PER_BLOCK // per_row, 16, 2048)))
+    history = sum(histories, np.zeros(max_iter + 1))[: results[2].max(initial=0) + 1]
+    return RowFit(*results[:4], history, *results[4:])
+
+
+def _shared(dictionary: Array, family: Family, dtype: np.dtype) -> Dictionary:
+    n_parts, n_columns = dictionary.shape
+    parts = aligned_zeros((n_parts, padded(n_columns)), dtype)
+    parts[:, :n_columns] = dictionary
+    exact = parts.astype(np.float64)
+    if not np.isfinite(exact).all() or exact.min() < family.lowest:
+        raise InputError(f"The parts hold values that {type(family).__name__} noise rules out.")
+    typical = np.ones(parts.shape[1]) if isinstance(family, Gaussian) else exact.mean(axis=0)
+    column_weight = np.divide(1, typical, out=np.zeros_like(typical), where=typical > 1e-30)
+    gram = (exact * column_weight) @ exact.T
+    return Dictionary(parts, exact.sum(axis=1), column_weight.astype(dtype), gram, n_columns)
+
+
+def _block_of(
+    data: Matrix,
+    rows: slice,
+    entry_weights: Array | None,
+    depth: Array | float | str,
+    dtype: np.dtype,
+) -> Block:
+    n_rows, n_columns = rows.stop - rows.start, data.shape[1]
+    weights = np.zeros((0, n_columns))
+    if entry_weights is not None:
+        weights = entry_weights if len(entry_weights) == 1 else entry_weights[rows]
+    if sparse.issparse(data):
+        part = data[rows] if len(weights) or not data.has_canonical_format else None
+        if part is not None:
+            part.sum_duplicates()
+        source, bounds = (data, rows) if part is None else (part, slice(0, n_rows))
+        starts = source.indptr[bounds.start : bounds.stop + 1].astype(np.int64)
+        stored = slice(starts[0], starts[-1])
+        values, columns, starts = source.data[stored], source.indices[stored], starts - starts[0]
+        if len(weights):
+            owner = np.repeat(np.arange(n_rows) % len(weights), np.diff(starts))
+            values = np.where(weights[owner, columns] > 0, values, 0)
+    else:
+        values = (np.where(weights > 0, data[rows], 0) if len(weights) else data[rows]).ravel()
+        columns, starts = np.zeros(0), np.arange(n_rows + 1) * n_columns
+    if isinstance(depth, str):
+        depths = np.add.reduceat(np.append(values, 0), starts[:-1]) * (np.diff(starts) > 0)
+    else:
+        depths = np.broadcast_to(depth, data.shape[:1])[rows]
+    return Block(
+        kernel_ready(values, dtype),
+        kernel_ready(columns, np.int32),
+        starts,
+        kernel_ready(weights, dtype),
+        np.where(depths > 0, depths, 1.0).astype(np.float64),
+    )
