@@ -1,0 +1,48 @@
+"""The `unstir` command. Each command's module imports its workflow only when it runs."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from unstir import __version__
+from unstir.cli.demo import demo
+from unstir.errors import InputError
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+COMMANDS = [
+    demo,
+]
+for command in COMMANDS:
+    app.command()(command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"unstir {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Find out what your measurements are made of."""
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        app(arguments, prog_name="unstir")
+    except (InputError, OSError) as error:
+        typer.echo(f"Error: {error}", err=True)
+        sys.exit(1)
+    except MemoryError:
+        typer.echo("Error: This input needs more memory than the computer has free.", err=True)
+        sys.exit(1)

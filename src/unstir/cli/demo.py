@@ -1,0 +1,32 @@
+"""`unstir demo`."""
+
+from importlib import import_module
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from unstir.cli.options import Output, Seed
+from unstir.errors import InputError
+
+# Each module has `write_demo(folder, seed)` and `run_demo(inputs, output)`.
+DEMOS = {
+    "spatial": "unstir.cli.deconvolve",
+}
+
+
+def demo(
+    workflow: Annotated[str, typer.Argument(help=f"One of: {', '.join(DEMOS)}.")] = "spatial",
+    output: Output = Path("unstir-demo"),
+    seed: Seed = 0,
+) -> None:
+    """Simulate data with a known answer, analyse it, and write a report."""
+    from unstir.io.output import OutputFolder
+
+    if workflow not in DEMOS:
+        raise InputError(f"There is no demo {workflow!r}; choose from {', '.join(DEMOS)}.")
+    module = import_module(DEMOS[workflow])
+    with OutputFolder(output / "simulated", f"demo {workflow}") as folder:
+        module.write_demo(folder, seed)
+        folder.publish({"seed": seed})
+    module.run_demo(folder.path, output)

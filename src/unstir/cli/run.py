@@ -1,0 +1,91 @@
+"""What every command does around its work: log, time, and publish the results with their record."""
+
+import logging
+import sys
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from unstir import __version__
+from unstir.engine.blocks import tracker, use_threads
+from unstir.io.output import OutputFolder
+from unstir.report.page import Page
+
+log = logging.getLogger("unstir")
+
+
+class _Console(logging.Handler):
+    """Shows messages, and keeps the warnings for the report and the record."""
+
+    def __init__(self, quiet: bool) -> None:
+        super().__init__()
+        self.quiet = quiet
+        self.warnings: list[str] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno >= logging.WARNING:
+            self.warnings.append(record.getMessage())
+            sys.stderr.write(f"Warning: {record.getMessage()}\n")
+        elif not self.quiet:
+            sys.stderr.write(f"{record.getMessage()}\n")
+
+
+@dataclass
+class Run:
+    """A command at work. Fill `chosen` with what the fit settled on, and end with `finish`."""
+
+    folder: OutputFolder
+    inputs: Mapping[str, Any]
+    settings: Mapping[str, Any]
+    warnings: list[str]
+    chosen: dict[str, Any] = field(default_factory=dict)
+    seconds: dict[str, float] = field(default_factory=dict)
+
+    @contextmanager
+    def stage(self, name: str) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self.seconds[name] = round(time.perf_counter() - start, 3)
+
+    def finish(self, page: Page) -> None:
+        page.write(self.folder.file("report.html"), self.warnings)
+        record = {key: getattr(self, key) for key in ("inputs", "settings", "chosen", "warnings")}
+        self.folder.publish({"version": __version__, **record, "seconds": self.seconds})
+        log.info("Done. Open %s", self.folder.path / "report.html")
+
+
+@contextmanager
+def running(
+    command: str,
+    output: Path,
+    *,
+    writes: Iterable[str],
+    inputs: Mapping[str, Any],
+    settings: Mapping[str, Any],
+    threads: int | None,
+    quiet: bool,
+) -> Iterator[Run]:
+    """Check the output folder, then start a run. `inputs` holds paths, lists of them, or None."""
+    groups = (value if isinstance(value, list) else [value] for value in inputs.values())
+    paths = [path for group in groups for path in group if isinstance(path, Path)]
+    console = _Console(quiet)
+    with ExitStack() as stack:
+        folder = stack.enter_context(OutputFolder(output, command, ["report.html", *writes], paths))
+        stack.enter_context(use_threads(threads))
+        stack.callback(log.setLevel, log.level)
+        stack.callback(log.removeHandler, console)
+        log.setLevel(logging.INFO)
+        log.addHandler(console)
+        if sys.stderr.isatty() and not quiet:
+            stack.callback(tracker.reset, tracker.set(_progress_bar))
+        yield Run(folder, inputs, settings, console.warnings)
+
+
+def _progress_bar(results: Iterable[Any], total: int, label: str) -> Iterable[Any]:
+    from rich.console import Console
+    from rich.progress import track
+
+    return track(results, label, total, console=Console(stderr=True), transient=True)

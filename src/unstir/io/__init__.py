@@ -1,0 +1,1 @@
+"""Reading tables and writing results. Nothing here knows a workflow."""

@@ -1,0 +1,48 @@
+"""Open users' files, and turn a reader's failure into one sentence."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import charset_normalizer
+import pyarrow as pa
+
+from unstir.errors import InputError
+
+_COMPRESSED = (".gz", ".bz2", ".zst")
+
+
+def file_kind(path: Path) -> str:
+    """The suffix in lower case, past any compression: ".csv" for "A.CSV.gz"."""
+    name = Path(path.name.lower())
+    return Path(name.stem).suffix if name.suffix in _COMPRESSED else name.suffix
+
+
+@contextmanager
+def reading(path: Path, what: str) -> Iterator[None]:
+    """Wrap a call to a file library. They raise all sorts of errors on a damaged file."""
+    if not path.exists():
+        raise InputError(f"{path} does not exist.")
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:
+        cause = (str(error).splitlines() or [type(error).__name__])[0].rstrip(".")
+        raise InputError(f"{path} cannot be read as {what}: {cause}.") from error
+
+
+def read_bytes(path: Path) -> bytes:
+    """The file's content, decompressed if its name says so."""
+    with reading(path, "a file"), pa.input_stream(str(path)) as stream:
+        return bytes(stream.read())
+
+
+def read_text(path: Path) -> str:
+    encodings = ["utf_8", "utf_16", "cp1252"]
+    text = charset_normalizer.from_bytes(
+        read_bytes(path), cp_isolation=encodings, threshold=9
+    ).best()
+    if text is None:
+        raise InputError(f"{path} is not text; save it as CSV in UTF-8.")
+    return str(text)

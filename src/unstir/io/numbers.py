@@ -1,0 +1,57 @@
+"""Numbers as people and spreadsheets write them."""
+
+import re
+from collections.abc import Callable
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from unstir.engine.arrays import Array
+from unstir.errors import InputError
+
+MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"]
+_PLAIN = r"^[+-]?((\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|[iI]nf(inity)?)$"
+_ANY_NUMBER = re.compile("[-+\u2212]?([.,]?\\d[\\d.,' \xa0\u202f]*([eE][-+]?\\d+)?|[iI]nf(inity)?)")
+
+
+def looks_numeric(cell: str) -> bool:
+    return _ANY_NUMBER.fullmatch(cell) is not None
+
+
+def parse_numbers(cells: pa.Array, delimiter: str, where: Callable[[int], str]) -> Array:
+    """Convert text to floats, NaN where missing. `where` names a cell for an error message.
+
+    The decimal mark is settled once, from all cells together.
+    """
+    written = cells = pc.utf8_trim_whitespace(cells)
+    cells = pc.if_else(pc.is_in(cells, pa.array(MISSING)), None, cells)
+    cells = pc.utf8_normalize(pc.replace_substring(cells, "\u2212", "-"), "NFKC")
+
+    def refuse(flagged: pa.Array, why: str) -> None:
+        if (first := pc.index(flagged, True).as_py()) >= 0:
+            raise InputError(f"{where(first)} holds {written[first].as_py()[:40]!r}, {why}.")
+
+    def grouped_by(mark: str) -> pa.Array:
+        return pc.match_substring_regex(
+            cells, rf"^[+-]?[1-9]\d{{0,2}}([{mark}]\d{{3}})+([^\d{mark}]\d*)?$"
+        )
+
+    def is_decimal(mark: str) -> bool:
+        """Whether some cell can only be read with `mark` as its decimal mark."""
+        used = pc.match_substring_regex(cells, rf"^[+-]?[\d.,' ]*[{mark}]\d*([eE][+-]?\d+)?$")
+        return bool(pc.any(pc.and_not(used, grouped_by(mark))).as_py())
+
+    if is_decimal(".") or is_decimal(","):
+        thousands = "," if is_decimal(".") else "."
+    else:
+        thousands = ","
+        for mark in {",": "", ";": ".,"}.get(delimiter, ","):
+            why = f"where {mark!r} may mark decimals or thousands; save it without thousands marks"
+            refuse(grouped_by(mark), why)
+    for mark in (thousands, " ", "'"):
+        cells = pc.if_else(grouped_by(mark), pc.replace_substring(cells, mark, ""), cells)
+    if thousands == ".":
+        cells = pc.replace_substring(cells, ",", ".")
+    refuse(pc.invert(pc.match_substring_regex(cells, _PLAIN)), "which is not a number")
+    values: Array = pc.cast(cells, pa.float64()).to_numpy(zero_copy_only=False, writable=True)
+    return values

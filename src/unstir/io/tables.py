@@ -1,0 +1,223 @@
+"""The one reader of tables: delimited text in any dialect, Excel workbooks and parquet."""
+
+import logging
+import re
+import unicodedata
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
+
+from unstir.engine.arrays import Array
+from unstir.errors import InputError
+from unstir.io.files import file_kind, read_text, reading
+from unstir.io.layout import Layout, find_delimiter, find_layout
+from unstir.io.numbers import MISSING, parse_numbers
+
+log = logging.getLogger(__name__)
+
+_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+_SPREADSHEET_GUARD = re.compile(r"^'(?=[=+\-@])")
+
+
+def read_table(path: Path, *, header: bool | None = True) -> pd.DataFrame:
+    """Read every cell as text, exactly as written but for surrounding spaces.
+
+    With `header=None`, a first row that looks like the numbers below it is no header. Without a
+    header, the columns are called "1", "2" and so on.
+    """
+    if file_kind(path) == ".parquet":
+        frame = _read_parquet(path)
+        frame = frame if isinstance(frame.index, pd.RangeIndex) else frame.reset_index()
+        return frame.astype("string").fillna("").astype(object)
+    text, layout = _locate(path, header)
+    with reading(path, "a table"):
+        table = _split(path, text, layout, n_text=layout.width)
+    frame = pd.DataFrame({j: _clean(column.to_pylist()) for j, column in enumerate(table.columns)})
+    filled = (frame != "").to_numpy()
+    frame.columns = _column_names(layout)
+    frame = frame.loc[filled.any(axis=1), filled.any(axis=0) | _is_named(layout)]
+    frame.attrs["delimiter"] = layout.delimiter
+    return frame.reset_index(drop=True)
+
+
+def numeric_columns(table: pd.DataFrame, path: Path) -> Array:
+    """The values of some columns of `read_table`'s result, NaN where missing."""
+
+    def where(cell: int) -> str:
+        row, column = divmod(cell, table.shape[1])
+        return f"{path}: row {row + 1}, column {table.columns[column]!r}"
+
+    cells = pa.array(table.to_numpy().ravel(), pa.string())
+    return parse_numbers(cells, table.attrs.get("delimiter", ","), where).reshape(table.shape)
+
+
+def read_numbers(
+    path: Path, *, row_names: bool | None = None, header: bool | None = None
+) -> pd.DataFrame:
+    """Read a table of numbers as floats, NaN where missing, with text for row and column names.
+
+    By default the first column holds row names if it is text or has no heading; rows without
+    names are called "1", "2" and so on. `header` is as for `read_table`.
+    """
+    if file_kind(path) == ".parquet":
+        return _numbers_of(_read_parquet(path), path, row_names)
+    text, layout = _locate(path, header)
+    if row_names is None:
+        row_names = layout.first_column_is_text or layout.names[:1] == [""]
+    first, names = int(row_names), _column_names(layout)
+    table, values = _split_numbers(path, text, layout, first)
+    rows = np.array(_clean(table[0].to_pylist()) if first else [""] * len(values), object)
+    filled = ~np.isnan(values)
+    kept_rows = filled.any(axis=1) | (rows != "")
+    kept_columns = filled.any(axis=0) | _is_named(layout)[first:]
+    if not (kept_rows.all() and kept_columns.all()):
+        values, rows = values[np.ix_(kept_rows, kept_columns)], rows[kept_rows]
+    if not values.size:
+        raise InputError(f"{path} holds no rows of numbers.")
+    index = pd.Index(rows, name=names[0] or None) if first else _counted(len(values))
+    frame = pd.DataFrame(values, index, pd.Index(names[first:])[kept_columns], copy=False)
+    return _without_total(frame, path)
+
+
+def _locate(path: Path, header: bool | None) -> tuple[str, Layout]:
+    if file_kind(path) in _WORKBOOKS:
+        text, delimiter = _workbook_as_text(path), ","
+    else:
+        text = read_text(path)
+        if "\r" in text:
+            text = text.replace("\r\n", "\n").replace("\r", "\n")
+        delimiter = find_delimiter(text)
+    if delimiter == " ":
+        text = re.sub(r" +", " ", re.sub(r"(?m)^ +| +$", "", text))
+    elif f'{delimiter} "' in text:
+        text = text.replace(f'{delimiter} "', f'{delimiter}"')
+    with reading(path, "a table"):
+        layout = find_layout(text, delimiter, header)
+    if layout is None or not text[layout.body : layout.body + 100_000].strip():
+        raise InputError(f"{path} holds no rows.")
+    if any(layout.names[layout.width :]):
+        raise InputError(
+            f"{path} has {len(layout.names)} headings, but its rows have {layout.width} cells."
+        )
+    return text, layout
+
+
+def _workbook_as_text(path: Path) -> str:
+    with reading(path, "a workbook"):
+        sheets = pd.read_excel(
+            path, None, header=None, dtype=object, na_filter=False, engine="calamine"
+        )
+    name = max(sheets, key=lambda name: sheets[name].size)
+    if sum(sheet.size > 0 for sheet in sheets.values()) > 1:
+        log.warning("%s has several sheets; the largest, %r, was read.", path, name)
+    return str(sheets[name].to_csv(header=False, index=False, lineterminator="\n"))
+
+
+def _split(path: Path, text: str, layout: Layout, n_text: int) -> pa.Table:
+    """Cut the body into columns: `n_text` of text, then floats."""
+    ragged: list[Any] = []
+
+    def on_ragged(row: Any) -> str:
+        if row.text.strip(f'{layout.delimiter}" \t') and not row.text.startswith("#"):
+            ragged.append(row)
+        return "skip"
+
+    names = [str(j) for j in range(layout.width)]
+    types = {name: pa.string() if j < n_text else pa.float64() for j, name in enumerate(names)}
+    body = text[layout.body :].encode()
+    block = min(max(1 << 22, 2000 * layout.width), 1 << 28)
+    table = pyarrow.csv.read_csv(
+        pa.py_buffer(body),
+        pyarrow.csv.ReadOptions(column_names=names, block_size=block),
+        pyarrow.csv.ParseOptions(
+            delimiter=layout.delimiter,
+            newlines_in_values=b'"' in body,
+            invalid_row_handler=on_ragged,
+        ),
+        pyarrow.csv.ConvertOptions(column_types=types, null_values=MISSING),
+    )
+    if ragged:
+        raise InputError(
+            f"{path}: the row that starts {ragged[0].text[:30]!r} has {ragged[0].actual_columns} "
+            f"cells where the others have {layout.width}."
+        )
+    return table
+
+
+def _split_numbers(path: Path, text: str, layout: Layout, first: int) -> tuple[pa.Table, Array]:
+    if layout.width == first:
+        raise InputError(f"{path} has names but no column of numbers.")
+    if layout.delimiter != ";":  # there, 1.234 may mean 1234
+        try:
+            table = _split(path, text, layout, first)
+            batches = table.select(range(first, layout.width)).to_batches()
+            blocks = [batch.to_tensor(null_to_nan=True).to_numpy() for batch in batches]
+            return table, np.concatenate(blocks)
+        except pa.ArrowInvalid:
+            pass  # some cell is not a plain number, so look at each one
+    with reading(path, "a table"):
+        table = _split(path, text, layout, layout.width)
+
+    def where(cell: int) -> str:
+        column, row = divmod(cell, len(table))
+        name = repr(table[0][row].as_py()) if first else row + 1
+        return f"{path}: row {name}, column {_column_names(layout)[first + column]!r}"
+
+    cells = pa.concat_arrays([part for column in table.columns[first:] for part in column.chunks])
+    values = parse_numbers(cells, layout.delimiter, where)
+    return table, np.ascontiguousarray(values.reshape(-1, len(table)).T)
+
+
+def _read_parquet(path: Path) -> pd.DataFrame:
+    with reading(path, "parquet"):
+        return pd.read_parquet(path).rename(columns=str)
+
+
+def _numbers_of(frame: pd.DataFrame, path: Path, row_names: bool | None) -> pd.DataFrame:
+    is_text = [not pd.api.types.is_numeric_dtype(dtype) for dtype in frame.dtypes]
+    if not isinstance(frame.index, pd.RangeIndex):
+        frame.index = frame.index.astype(str)
+    elif row_names or (row_names is None and any(is_text[:1])):
+        frame, is_text = frame.iloc[:, 1:].set_axis(frame.iloc[:, 0].astype(str)), is_text[1:]
+    else:
+        frame.index = _counted(len(frame))
+    if any(is_text):
+        raise InputError(f"{path}: column {frame.columns[is_text.index(True)]!r} is not numeric.")
+    return frame.astype(float)
+
+
+def _without_total(frame: pd.DataFrame, path: Path) -> pd.DataFrame:
+    if len(frame) > 2 and re.fullmatch(r"(grand )?(total|sum)s?:?", frame.index[-1], re.IGNORECASE):
+        values = frame.to_numpy()
+        given = ~np.isnan(values[-1])
+        if np.allclose(np.nansum(values[:-1], axis=0)[given], values[-1, given], rtol=1e-3):
+            log.warning("%s ends in a row of totals, which was left out.", path)
+            return frame.iloc[:-1]
+    return frame
+
+
+def _clean(cells: Iterable[str]) -> list[str]:
+    stripped = (cell.strip() for cell in cells)
+    return [
+        cell
+        if cell.isascii() and cell[:1] != "'"
+        else _SPREADSHEET_GUARD.sub("", unicodedata.normalize("NFC", cell))
+        for cell in stripped
+    ]
+
+
+def _counted(n: int) -> pd.Index:
+    return pd.Index(np.arange(1, n + 1).astype(str))
+
+
+def _column_names(layout: Layout) -> list[str]:
+    return _clean(layout.names[: layout.width]) or list(_counted(layout.width))
+
+
+def _is_named(layout: Layout) -> Array:
+    return np.array([bool(name) for name in layout.names[: layout.width]] or [False] * layout.width)

@@ -1,0 +1,1 @@
+"""The HTML page and the look of plots. Nothing here knows a workflow."""

@@ -1,0 +1,108 @@
+import gzip
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from unstir.errors import InputError
+from unstir.io.output import write_table
+from unstir.io.tables import numeric_columns, read_numbers, read_table
+
+CLEAN = pd.DataFrame(
+    [[1.5, 0, 1200.25], [2, 30, 4], [0.125, 6, 7], [8, 9, 10]],
+    ["NA", "001", "1-Mar", "T cells, CD4+"],
+    ["Gène", "b", "c"],
+    dtype=float,
+)
+TEXT = CLEAN.to_csv()
+FORMS = {
+    "plain": TEXT,
+    "tabs": CLEAN.to_csv(sep="\t"),
+    "spaces": CLEAN.to_csv(sep=" ", index_label=False),
+    "semicolons": CLEAN.to_csv(sep=";"),
+    "decimal commas": CLEAN.to_csv(sep=";", decimal=","),
+    "quoted decimal commas": CLEAN.to_csv(decimal=","),
+    "thousands": TEXT.replace("1200.25", '"1,200.25"'),
+    "thousands points": CLEAN.to_csv(sep=";", decimal=",").replace("1200", "1.200"),
+    "crlf": TEXT.replace("\n", "\r\n"),
+    "stray spaces": TEXT.replace(",0", " , 0").replace(",b,", ", b ,"),
+    "empty rows": "\n" + TEXT.replace("001", ",,,\n\n  \n001") + "\n\n",
+    "title": "My counts\nExported,today\n\n" + TEXT,
+    "padded title": "My counts,,,\n,,,\n" + TEXT,
+    "comment": "# one, two, three, four\n" + TEXT,
+    "R header": CLEAN.to_csv(index_label=False),
+    "trailing separator": TEXT.replace("\n", ",\n"),
+    "total": TEXT + "Total,11.625,45,1221.25\n",
+    "byte-order mark": TEXT.encode("utf-8-sig"),
+    "utf-16": TEXT.encode("utf-16"),
+    "windows": TEXT.encode("cp1252"),
+}
+
+
+def saved(tmp_path, content, name="table.csv"):
+    path = tmp_path / name
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return path
+
+
+def assert_clean(frame):
+    assert (list(frame.index), list(frame.columns)) == (list(CLEAN.index), list(CLEAN.columns))
+    np.testing.assert_array_equal(frame, CLEAN)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_ordinary_forms_read_as_the_clean_table(tmp_path, form):
+    assert_clean(read_numbers(saved(tmp_path, FORMS[form])))
+
+
+def test_other_containers(tmp_path):
+    CLEAN.to_excel(tmp_path / "t.xlsx")
+    CLEAN.to_parquet(tmp_path / "t.parquet")
+    saved(tmp_path, gzip.compress(TEXT.encode()), "t.csv.gz")
+    for name in ("t.xlsx", "t.parquet", "t.csv.gz"):
+        assert_clean(read_numbers(tmp_path / name))
+
+
+@pytest.mark.parametrize(
+    ("text", "columns", "rows"),
+    [
+        ("1,2\n3,4\n5,6\n", ["1", "2"], ["1", "2", "3"]),
+        ("a,b\n3,4\n5,6\n", ["a", "b"], ["1", "2"]),
+        (",10,20\n7,3,4\n8,5,6\n", ["10", "20"], ["7", "8"]),
+        ("rt,85,86\n7,3,4\n8,5,6\n", ["rt", "85", "86"], ["1", "2"]),
+        ("a,b,c\nr,1,\ns,2,\nt,3,4\n", ["b", "c"], ["r", "s", "t"]),
+    ],
+)
+def test_header_and_row_names_are_found(tmp_path, text, columns, rows):
+    frame = read_numbers(saved(tmp_path, text))
+    assert (list(frame.columns), list(frame.index)) == (columns, rows)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "no rows"),
+        (",a,b\n", "no rows"),
+        (TEXT.replace("30.0", "3o"), "row '001', column 'b' holds '3o'"),
+        (TEXT.replace("30.0,", ""), "starts '001.* 3 cells where the others have 4"),
+        (";a;b\nr;1.234;5\ns;6;7\n", "decimals or thousands"),
+        (bytes(range(256)) * 9, "table.csv"),
+    ],
+)
+def test_bad_tables_get_their_cause(tmp_path, content, message):
+    with pytest.raises(InputError, match=message):
+        read_numbers(saved(tmp_path, content))
+
+
+def test_text_stays_as_written(tmp_path):
+    path = saved(tmp_path, 'id;type;x\n001;NA;1,5\n002;"T cells, CD4+";2\n;;\n')
+    table = read_table(path)
+    assert table.to_numpy().tolist() == [["001", "NA", "1,5"], ["002", "T cells, CD4+", "2"]]
+    assert numeric_columns(table[["x"]], path).tolist() == [[1.5], [2]]
+
+
+def test_formulas_are_written_as_text_and_read_back(tmp_path):
+    frame = pd.DataFrame([[-1.0, np.nan], [2, 3]], ["=1+1", "-5"], ["@cmd", "+x"])
+    write_table(frame, tmp_path / "t.csv")
+    assert (tmp_path / "t.csv").read_text() == '"","\'@cmd","\'+x"\n"\'=1+1",-1,\n"-5",2,3\n'
+    pd.testing.assert_frame_equal(read_numbers(tmp_path / "t.csv"), frame, check_index_type=False)
