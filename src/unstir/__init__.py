@@ -11,6 +11,7 @@ _WORKFLOWS = [
 ]
 _HOMES = {
     "InputError": "unstir.errors",
+    "WeightedGaussianMixture": "unstir.models.mixture",
     "use_threads": "unstir.engine.blocks",
 }
 __all__ = [*_WORKFLOWS, *_HOMES]
