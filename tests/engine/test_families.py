@@ -4,7 +4,16 @@ import twins
 from scipy import stats
 
 from unstir.engine.criteria import price
-from unstir.engine.families import Gaussian, NegativeBinomial, Poisson, PoissonLognormal
+from unstir.engine.families import (
+    Binomial,
+    Gamma,
+    Gaussian,
+    InverseGaussian,
+    NegativeBinomial,
+    Poisson,
+    PoissonLognormal,
+    QuasiPoisson,
+)
 from unstir.errors import InputError
 
 FAMILIES = [Gaussian(2.5), Poisson(), NegativeBinomial(0.4), PoissonLognormal(0.7)]
@@ -64,6 +73,38 @@ def test_single_precision_agrees_with_double(family):
     single = family.terms(y.astype(np.float32), mean.astype(np.float32))
     assert single.loss.dtype == np.float32
     np.testing.assert_allclose(single.loss, family.terms(y, mean).loss, 1e-5, 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("family", "reference"),
+    [
+        (Gamma(0.2), lambda y, mean: stats.gamma.logpdf(y, 5, scale=mean / 5)),
+        (InverseGaussian(0.2), lambda y, mean: stats.invgauss.logpdf(y, mean / 5, scale=5)),
+        (QuasiPoisson(0.5), lambda y, mean: stats.poisson.logpmf(2 * y, 2 * mean)),
+    ],
+)
+def test_scaled_likelihood_matches_scipy(family, reference):
+    y, mean = COUNTS[1:9, None], np.geomspace(1e-3, 1e3, 25)
+    np.testing.assert_allclose(family.log_likelihood(y, mean), reference(y, mean), 1e-9, 1e-8)
+
+
+def test_binomial_likelihood_matches_scipy():
+    y, mean = np.array([[0.0], [1]]), np.linspace(0.01, 0.99, 9)
+    np.testing.assert_allclose(Binomial().log_likelihood(y, mean), stats.bernoulli.logpmf(y, mean))
+
+
+@pytest.mark.parametrize("kind", [Gaussian, QuasiPoisson, Gamma, InverseGaussian, Binomial])
+@pytest.mark.parametrize("link", ["identity", "log", "sqrt", "inverse", "logit"])
+def test_derivatives_follow_the_link(kind, link):
+    family, y, mean = kind(link=link), np.array([[0.05], [0.5], [1]]), np.linspace(0.1, 0.9, 7)
+    predictor, step = family.link_of(mean), 1e-6
+    low, middle, high = (family.terms(y, predictor + d * step) for d in (-1, 0, 1))
+    np.testing.assert_allclose(family.mean_of(predictor), mean)
+    np.testing.assert_allclose(middle.loss, kind().terms(y, mean).loss, atol=1e-12)
+    np.testing.assert_allclose(middle.slope, (high.loss - low.loss) / (2 * step), 1e-5, 1e-6)
+    np.testing.assert_allclose(middle.curvature, (high.slope - low.slope) / (2 * step), 1e-5, 1e-6)
+    exact = family.terms(mean, predictor)
+    np.testing.assert_allclose(exact.information, exact.curvature)
 
 
 def test_dispersion_is_recovered():

@@ -6,11 +6,17 @@ import twins
 from scipy import optimize, sparse
 
 from unstir.engine.blocks import use_threads
-from unstir.engine.families import Gaussian, NegativeBinomial, Poisson, PoissonLognormal
+from unstir.engine.families import (
+    Gaussian,
+    NegativeBinomial,
+    Poisson,
+    PoissonLognormal,
+    QuasiPoisson,
+)
 from unstir.engine.penalties import adaptive_lasso, pull, ridge
 from unstir.engine.rows import BestSubset, solve_rows
 
-FAMILIES = [Gaussian(4), Poisson(), NegativeBinomial(0.1), PoissonLognormal(0.3)]
+FAMILIES = [Gaussian(4), Poisson(), NegativeBinomial(0.1), PoissonLognormal(0.3), QuasiPoisson(3)]
 
 
 def mixtures(n_rows=6, n_parts=5, n_columns=150, depth=800, sigma=0.3, seed=0):
@@ -129,6 +135,23 @@ def test_information_is_the_expected_curvature():
     mean = 800 * fit.weights @ parts
     np.testing.assert_allclose(fit.gradient, 800 * (1 - counts / mean) @ parts.T, atol=1e-8)
     np.testing.assert_allclose(fit.information, 800**2 * (parts / mean[:, None]) @ parts.T)
+
+
+@pytest.mark.parametrize("subset", [None, BestSubset("bic")])
+def test_held_weights_are_an_offset(subset):
+    counts, parts = mixtures()
+    start, held = np.tile([30.0, 0, 0, 0, 0], (6, 1)), np.arange(5) == 0
+    fit = solve_rows(counts, parts, Gaussian(4), start=start, held=held, subset=subset)
+    rest = solve_rows(counts - 30 * parts[0], parts[1:], Gaussian(4), subset=subset)
+    np.testing.assert_allclose(fit.weights, np.c_[start[:, 0], rest.weights], atol=1e-6)
+
+
+def test_a_link_needs_no_start():
+    rng, family = np.random.default_rng(0), Poisson(link="log")
+    parts = rng.random((3, 60))
+    counts = rng.poisson(np.exp([[2, 0, 1]] @ parts))
+    twin = twins.fit_row(lambda w: family.terms(counts[0], w @ parts).loss.sum(), 3)
+    np.testing.assert_allclose(solve_rows(counts, parts, family).weights[0], twin.x, atol=1e-4)
 
 
 def test_threads_do_not_change_the_answer():

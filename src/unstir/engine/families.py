@@ -8,7 +8,10 @@ from scipy import optimize, special
 
 from unstir.engine.arrays import Array
 from unstir.engine.family_kernels import (
+    BINOMIAL,
+    GAMMA,
     GAUSSIAN,
+    INVERSE_GAUSSIAN,
     NEGATIVE_BINOMIAL,
     POISSON,
     POISSON_LOGNORMAL,
@@ -17,6 +20,7 @@ from unstir.engine.family_kernels import (
     evaluate,
     new_entries,
 )
+from unstir.engine.links import LINKS, link_of, mean_of
 from unstir.engine.lognormal import LognormalTable, build_table, row_of
 from unstir.errors import InputError
 
@@ -34,15 +38,26 @@ class EntryTerms(NamedTuple):
 
 @dataclass(frozen=True)
 class Family:
-    """A noise model with one dispersion parameter, whose meaning each family states."""
+    """A noise model with one dispersion parameter, whose meaning each family states.
+
+    Under a link other than the identity, `terms` and the solvers take the link of the mean (the
+    linear predictor) wherever they speak of the mean.
+    """
 
     dispersion: float = 1.0
+    link: str = "identity"
 
+    name: ClassVar[str]
     kind: ClassVar[int]
     lowest: ClassVar[float] = 0.0
+    highest: ClassVar[float] = np.inf
+    allows_zero: ClassVar[bool] = True
+    power: ClassVar[int] = 1  # of the mean, in the variance of small means
     dispersion_range: ClassVar[tuple[float, float]] = (0.0, np.inf)
 
     def __post_init__(self) -> None:
+        if self.link not in LINKS:
+            raise InputError(f"The link must be one of {', '.join(LINKS)}, not {self.link!r}.")
         low, high = self.dispersion_range
         if not (self.dispersion > 0 and low <= self.dispersion <= high):
             raise InputError(
@@ -55,9 +70,32 @@ class Family:
         low, high = (float(observed.min()), float(observed.max())) if observed.size else (0, 0)
         if not np.isfinite([low, high]).all():
             raise InputError("The data hold missing or infinite values.")
-        if low < self.lowest:
-            raise InputError(f"{type(self).__name__} noise does not allow the value {low:g}.")
-        return PackedFamily(self.kind, float(self.dispersion), self._table(high))
+        if low < self.lowest or high > self.highest:
+            value = low if low < self.lowest else high
+            raise InputError(f"{type(self).__name__} noise does not allow the value {value:g}.")
+        link = LINKS.index(self.link)
+        return PackedFamily(self.kind, float(self.dispersion), self._table(high), link)
+
+    def check(self, observed: Array) -> None:
+        """Refuse values out of range. Unlike `packed`, it knows that no zero is a blanked entry."""
+        self.packed(observed)
+        if not (self.allows_zero or observed.all()):
+            raise InputError(f"{type(self).__name__} noise does not allow the value 0.")
+
+    def variance(self, mean: Array) -> Array:
+        return np.asarray(self.dispersion * mean**self.power)
+
+    def link_of(self, mean: Array) -> Array:
+        return link_of(self.link, mean)
+
+    def mean_of(self, predictor: Array) -> Array:
+        return mean_of(self.link, predictor)
+
+    def safe_mean(self, observed: Array) -> Array:
+        """The observations, drawn in from the edges where the link is infinite."""
+        if self.link == "logit":
+            return np.asarray(0.1 + 0.8 * np.clip(observed, 0, 1))
+        return np.asarray(np.maximum(observed, 0.05 * (np.abs(observed).mean() or 1.0)))
 
     def _table(self, largest: float) -> LognormalTable:
         return _NO_TABLE
@@ -80,6 +118,11 @@ class Family:
     @classmethod
     def estimated(cls, observed: Array, mean: Array, tolerance: float = 1e-3) -> Self:
         """The member of the family of highest likelihood, to a relative `tolerance`."""
+        if cls.dispersion_range[0] == cls.dispersion_range[1]:
+            return cls()
+        if cls.dispersion_range[1] == np.inf:  # a plain scale: Pearson's estimate
+            scale = np.mean((observed - mean) ** 2 / cls().variance(mean))
+            return cls(max(float(scale), np.finfo(float).tiny))
 
         def loss(log_dispersion: float) -> float:
             family = cls(float(np.exp(log_dispersion)))
@@ -93,20 +136,19 @@ class Family:
 class Gaussian(Family):
     """Constant noise. The dispersion is the variance."""
 
+    name = "gaussian"
     kind = GAUSSIAN
     lowest = -np.inf
+    power = 0
 
     def constant(self, observed: Array) -> Array:
         return np.full(np.shape(observed), 0.5 * np.log(2 * np.pi * self.dispersion))
-
-    @classmethod
-    def estimated(cls, observed: Array, mean: Array, tolerance: float = 1e-3) -> Self:
-        return cls(max(float(np.mean((observed - mean) ** 2)), np.finfo(float).tiny))
 
 
 class Poisson(Family):
     """Counting noise. The dispersion is 1."""
 
+    name = "poisson"
     kind = POISSON
     dispersion_range = (1.0, 1.0)
 
@@ -114,16 +156,66 @@ class Poisson(Family):
         y = np.asarray(observed, float)
         return np.asarray(y - special.xlogy(y, y) + special.gammaln(y + 1))
 
-    @classmethod
-    def estimated(cls, observed: Array, mean: Array, tolerance: float = 1e-3) -> Self:
-        return cls()
+
+class QuasiPoisson(Family):
+    """Counts times a gain, which is the dispersion: the variance is dispersion * mean."""
+
+    name = "quasipoisson"
+    kind = POISSON
+
+    def constant(self, observed: Array) -> Array:
+        return Poisson().constant(np.asarray(observed) / self.dispersion)
+
+
+class Gamma(Family):
+    """Noise in proportion to the mean. The dispersion is the squared coefficient of variation."""
+
+    name = "gamma"
+    kind = GAMMA
+    allows_zero = False
+    power = 2
+
+    def constant(self, observed: Array) -> Array:
+        shape = 1 / self.dispersion
+        return np.asarray(np.log(observed) + shape * (1 - np.log(shape)) + special.gammaln(shape))
+
+
+class InverseGaussian(Family):
+    """Positive values whose variance is dispersion * mean^3."""
+
+    name = "inverse_gaussian"
+    kind = INVERSE_GAUSSIAN
+    allows_zero = False
+    power = 3
+
+    def constant(self, observed: Array) -> Array:
+        return np.asarray(0.5 * np.log(2 * np.pi * self.dispersion * np.asarray(observed) ** 3))
+
+
+class Binomial(Family):
+    """The share of trials that succeeded. An entry's weight is its number of trials."""
+
+    name = "binomial"
+    kind = BINOMIAL
+    highest = 1.0
+    dispersion_range = (1.0, 1.0)
+
+    def variance(self, mean: Array) -> Array:
+        return np.asarray(mean * np.maximum(1 - mean, 1e-6))
+
+    def constant(self, observed: Array) -> Array:
+        return np.asarray(special.entr(observed) + special.entr(1 - np.asarray(observed)))
 
 
 class NegativeBinomial(Family):
     """Counts whose variance is mean + dispersion * mean^2."""
 
+    name = "negative_binomial"
     kind = NEGATIVE_BINOMIAL
     dispersion_range = (1e-6, 1e3)
+
+    def variance(self, mean: Array) -> Array:
+        return np.asarray(mean + self.dispersion * mean**2)
 
     def constant(self, observed: Array) -> Array:
         y, size = np.asarray(observed, float), 1 / self.dispersion
@@ -139,8 +231,13 @@ class PoissonLognormal(Family):
         default_factory=list, init=False, repr=False, compare=False
     )
 
+    name = "poisson_lognormal"
     kind = POISSON_LOGNORMAL
     dispersion_range = (0.05, 2.0)
+
+    def variance(self, mean: Array) -> Array:
+        """That of the body of the distribution; the tails have none."""
+        return np.asarray(mean + (self.dispersion * mean) ** 2)
 
     def _table(self, largest: float) -> LognormalTable:
         for table in self._tables:
@@ -152,3 +249,26 @@ class PoissonLognormal(Family):
 
     def constant(self, observed: Array) -> Array:
         return np.asarray(np.log(np.maximum(observed, 1)))
+
+
+FAMILIES: dict[str, type[Family]] = {
+    family.name: family
+    for family in (
+        Gaussian,
+        Poisson,
+        QuasiPoisson,
+        NegativeBinomial,
+        PoissonLognormal,
+        Gamma,
+        InverseGaussian,
+        Binomial,
+    )
+}
+
+
+def family_named(name: str) -> type[Family]:
+    """Letter case and separators do not matter, so R's "inverse.gaussian" is understood."""
+    for known, family in FAMILIES.items():
+        if known.replace("_", "") == "".join(filter(str.isalpha, str(name).lower())):
+            return family
+    raise InputError(f"The family must be one of {', '.join(FAMILIES)}, not {name!r}.")

@@ -14,10 +14,12 @@ import numpy as np
 
 from unstir.engine.arrays import Array, aligned_zeros
 from unstir.engine.jit import inline, lean_kernel, routine
+from unstir.engine.links import IDENTITY, inverse_link
 from unstir.engine.lognormal import LognormalTable, column_of, row_of
 from unstir.engine.vector import at_least, at_most, log
 
 GAUSSIAN, POISSON, NEGATIVE_BINOMIAL, POISSON_LOGNORMAL = range(4)
+GAMMA, INVERSE_GAUSSIAN, BINOMIAL = range(4, 7)
 SMALLEST_MEAN = 1e-10
 
 Terms = tuple[float, float, float, float]
@@ -29,10 +31,14 @@ class PackedFamily(NamedTuple):
     kind: int
     dispersion: float
     table: LognormalTable
+    link: int
 
 
 class Entries(NamedTuple):
-    """One row's entries: three inputs, their weighted terms, and scratch space."""
+    """One row's entries: three inputs, their weighted terms, and scratch space.
+
+    Under a link, `mean` comes in holding the linear predictor, and derivatives are taken in that.
+    """
 
     observed: Array
     weight: Array
@@ -43,12 +49,14 @@ class Entries(NamedTuple):
     information: Array
     cell: Array
     cubics: Array
+    link_slope: Array
+    link_curvature: Array
 
 
 def new_entries(length: int, dtype: np.dtype) -> Entries:
-    values = [aligned_zeros((length,), dtype) for _ in range(7)]
+    values = [aligned_zeros((length,), dtype) for _ in range(9)]
     cell, cubics = aligned_zeros((length,), np.uint32), aligned_zeros((4 * length,), np.float32)
-    return Entries._make([*values, cell, cubics])
+    return Entries._make([*values[:7], cell, cubics, *values[7:]])
 
 
 @inline
@@ -64,13 +72,50 @@ def gaussian_terms(y: float, mean: float, variance: float) -> Terms:
 
 
 @inline
-def poisson_terms(y: float, mean: float, _dispersion: float) -> Terms:
+def poisson_terms(y: float, mean: float, dispersion: float) -> Terms:
+    """The variance is dispersion * mean."""
     real = type(mean)
     mean = at_least(mean, real(SMALLEST_MEAN))
     inverse = real(1) / mean
     ratio = y * inverse
     loss = mean - y + y * log(at_least(ratio, real(1e-30)))
-    return loss, real(1) - ratio, ratio * inverse, inverse
+    scale = real(1) / dispersion
+    return scale * loss, scale * (real(1) - ratio), scale * ratio * inverse, scale * inverse
+
+
+@inline
+def gamma_terms(y: float, mean: float, dispersion: float) -> Terms:
+    """The variance is dispersion * mean^2."""
+    real = type(mean)
+    inverse = real(1) / at_least(mean, real(SMALLEST_MEAN))
+    ratio, scale = y * inverse, real(1) / dispersion
+    loss = scale * (ratio - real(1) - log(at_least(ratio, real(1e-30))))
+    information = scale * inverse * inverse
+    slope = scale * inverse * (real(1) - ratio)
+    return loss, slope, (real(2) * ratio - real(1)) * information, information
+
+
+@inline
+def inverse_gaussian_terms(y: float, mean: float, dispersion: float) -> Terms:
+    """The variance is dispersion * mean^3."""
+    real = type(mean)
+    mean = at_least(mean, real(SMALLEST_MEAN))
+    ratio, information = y / mean, real(1) / (dispersion * mean * mean * mean)
+    spread = real(2) * dispersion * at_least(y, real(SMALLEST_MEAN))
+    loss = (ratio - real(1)) * (ratio - real(1)) / spread
+    return loss, (mean - y) * information, (real(3) * ratio - real(2)) * information, information
+
+
+@inline
+def binomial_terms(y: float, mean: float, dispersion: float) -> Terms:
+    """Successes and failures are each Poisson. An entry's weight is its number of trials."""
+    real = type(mean)
+    hit = poisson_terms(y, mean, dispersion)
+    miss = poisson_terms(real(1) - y, real(1) - mean, dispersion)
+    # A mean past 1 has no failures left to lose, so it pays for the excess instead.
+    slope = hit[1] - miss[1] if mean <= real(1) or y < real(1) else hit[1] + real(1)
+    excess = at_least(mean - real(1), real(0))
+    return hit[0] + miss[0] + excess, slope, hit[2] + miss[2], hit[3] + miss[3]
 
 
 @inline
@@ -128,6 +173,9 @@ def _loop_over(terms: Callable[[float, float, float], Terms]) -> Callable[..., N
 _gaussian_loop = _loop_over(gaussian_terms)
 _poisson_loop = _loop_over(poisson_terms)
 _negative_binomial_loop = _loop_over(negative_binomial_terms)
+_gamma_loop = _loop_over(gamma_terms)
+_inverse_gaussian_loop = _loop_over(inverse_gaussian_terms)
+_binomial_loop = _loop_over(binomial_terms)
 
 
 @inline
@@ -167,17 +215,43 @@ def _blend_rows(table: LognormalTable, counts: Array, cell: Array, cubics: Array
                 cubics[4 * i + term] = below + share * (above - below)
 
 
+@inline
+def _apply_link(link: int, entries: Entries, n: int) -> None:
+    for i in range(n):
+        mean, slope, curvature = inverse_link(link, float(entries.mean[i]))
+        entries.mean[i], entries.link_slope[i], entries.link_curvature[i] = mean, slope, curvature
+
+
+@inline
+def _chain_rule(entries: Entries, n: int) -> None:
+    for i in range(n):
+        stretch, bend = entries.link_slope[i], entries.link_curvature[i]
+        entries.curvature[i] = entries.curvature[i] * stretch * stretch + entries.slope[i] * bend
+        entries.information[i] = entries.information[i] * stretch * stretch
+        entries.slope[i] *= stretch
+
+
 @lean_kernel
 def evaluate(family: PackedFamily, entries: Entries, n: int) -> float:
     """Fill in the terms of the first `n` entries, and return their total loss."""
+    if family.link != IDENTITY:
+        _apply_link(family.link, entries, n)
     if family.kind == GAUSSIAN:
         _gaussian_loop(family.dispersion, entries, n)
     elif family.kind == POISSON:
         _poisson_loop(family.dispersion, entries, n)
     elif family.kind == NEGATIVE_BINOMIAL:
         _negative_binomial_loop(family.dispersion, entries, n)
+    elif family.kind == GAMMA:
+        _gamma_loop(family.dispersion, entries, n)
+    elif family.kind == INVERSE_GAUSSIAN:
+        _inverse_gaussian_loop(family.dispersion, entries, n)
+    elif family.kind == BINOMIAL:
+        _binomial_loop(family.dispersion, entries, n)
     else:
         _lognormal_loop(family, entries, n)
+    if family.link != IDENTITY:
+        _chain_rule(entries, n)
     total = 0.0
     for i in range(n):
         total += entries.loss[i]

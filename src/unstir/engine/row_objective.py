@@ -19,6 +19,7 @@ from unstir.engine.family_kernels import (
     new_entries,
 )
 from unstir.engine.jit import inline, routine
+from unstir.engine.links import IDENTITY
 from unstir.engine.penalties import (
     PackedPenalty,
     add_penalty_curvature,
@@ -97,8 +98,10 @@ def load_row(
     depth = float(block.depth[i])
     row.linear[:] = 0
     is_mostly_zero = is_sparse and 2 * len(values) < dictionary.n_columns
-    if family.kind == POISSON and is_mostly_zero and not is_weighted:
-        return Layout(i, _gather(values, columns, dictionary, depth, row), depth, 0.0, True, False)
+    is_plain = family.link == IDENTITY and not is_weighted
+    if family.kind == POISSON and is_mostly_zero and is_plain:
+        length = _gather(values, columns, dictionary, depth / family.dispersion, row)
+        return Layout(i, length, depth, 0.0, True, False)
     observed, weight = row.entries.observed, row.entries.weight
     observed[:] = 0
     if is_sparse:
@@ -111,7 +114,7 @@ def load_row(
         copy(block.entry_weights[min(i, len(block.entry_weights) - 1)], weight)
     else:
         weight[: dictionary.n_columns] = 1
-    if family.kind != GAUSSIAN or is_weighted:
+    if family.kind != GAUSSIAN or not is_plain:
         return Layout(i, len(observed), depth, 0.0, False, False)
     project(dictionary.parts, row.every_part, len(row.linear), observed, row.linear)
     for k in range(len(row.linear)):
@@ -123,7 +126,7 @@ def load_row(
 
 
 @inline
-def _gather(values: Array, columns: Array, dictionary: Dictionary, depth: float, row: Row) -> int:
+def _gather(values: Array, columns: Array, dictionary: Dictionary, scale: float, row: Row) -> int:
     n = len(values)
     length = -(-n // LANES) * LANES
     copy(values, row.entries.observed)
@@ -135,7 +138,7 @@ def _gather(values: Array, columns: Array, dictionary: Dictionary, depth: float,
         for j in range(n):
             gathered[j] = part[np.uint32(columns[j])]
             visited += gathered[j]
-        row.linear[k] = depth * max(dictionary.totals[k] - visited, 0.0)
+        row.linear[k] = scale * max(dictionary.totals[k] - visited, 0.0)
     return length
 
 

@@ -7,10 +7,10 @@ from typing import Literal
 import numpy as np
 from scipy import sparse
 
-from unstir.engine.arrays import Array, Matrix, aligned_zeros, kernel_ready, padded
+from unstir.engine.arrays import Array, Matrix, aligned_zeros, dense, kernel_ready, padded
 from unstir.engine.blocks import map_blocks, use_threads
 from unstir.engine.criteria import price
-from unstir.engine.families import Family, Gaussian
+from unstir.engine.families import Family, Gaussian, Poisson, QuasiPoisson
 from unstir.engine.newton import new_newton
 from unstir.engine.penalties import Penalty, pack_penalties
 from unstir.engine.row_kernel import Solution, Task, select_in_block, solve_block
@@ -80,8 +80,12 @@ def solve_rows(
     tolerance: float = 1e-3,
     max_iter: int = 100,
     with_information: bool = False,
+    held: Array | None = None,
+    signed_parts: bool = False,
 ) -> RowFit:
     """For each row find weights >= 0 such that its mean is depth * weights @ dictionary.
+
+    Under a family with a link, that product is the link of the mean.
 
     Parameters
     ----------
@@ -100,6 +104,10 @@ def solve_rows(
         Descend again from this many random proportions, the same for all rows; keep the best.
     tolerance
         A row is done when a Newton step promises less than this, in log-likelihood.
+    held : bool, broadcast to (n_rows, n_parts)
+        These weights stay as they are in `start`. They cannot be combined with restarts.
+    signed_parts
+        Accept negative values in the dictionary. The `start` must then give valid means.
     """
     data = data.tocsr() if sparse.issparse(data) else np.asarray(data)
     n_rows, n_parts = shape = data.shape[0], len(dictionary)
@@ -112,6 +120,21 @@ def solve_rows(
     random_starts = np.random.default_rng(seed).dirichlet(np.full(n_parts, 0.3), restarts)
     n_kept = n_rows if with_information else 0
     weights = np.zeros(shape) if start is None else np.maximum(start, 0.0) * allowed_parts
+    if held is not None:
+        if start is None or restarts:
+            raise InputError("Held weights need a start, and rule out restarts.")
+        weights, allowed_parts = np.where(held, start, weights), allowed_parts & ~held
+    is_linked = family.link != "identity"
+    if start is None and is_linked:  # least squares on the scale of the link
+        linked = family.link_of(family.safe_mean(np.nan_to_num(dense(data))))
+        start = weights = solve_rows(
+            linked,
+            dictionary,
+            Gaussian(),
+            depth=1.0 if isinstance(depth, str) else depth,
+            allowed=allowed,
+            entry_weights=entry_weights,
+        ).weights
     results = (
         kernel_ready(weights, np.float64),
         np.zeros(n_rows),
@@ -137,24 +160,27 @@ def solve_rows(
         solve_block(task, row, newton, np.zeros(n_parts), solution)
         if subset:
             charge = price(subset.criterion, data.shape[1], n_parts) / 2
-            search = new_search(n_parts, charge, n_parts if subset.cap is None else subset.cap)
+            cap = n_parts if subset.cap is None else subset.cap
+            search = new_search(n_parts, charge, cap, is_linked or held is not None)
             select_in_block(task, row, newton, search, solution)
         return solution.history
 
     with use_threads():
-        shared = _shared(dictionary, family, dtype)
+        shared = _shared(dictionary, family, dtype, signed_parts or is_linked)
         per_row = shared.parts.size
+        if sparse.issparse(data) and isinstance(family, Poisson | QuasiPoisson):
+            per_row = n_parts * padded(data.nnz // max(n_rows, 1) + 1)
         histories = map_blocks(solve, n_rows, int(np.clip(_WORK_PER_BLOCK // per_row, 16, 2048)))
     history = sum(histories, np.zeros(max_iter + 1))[: results[2].max(initial=0) + 1]
     return RowFit(*results[:4], history, *results[4:])
 
 
-def _shared(dictionary: Array, family: Family, dtype: np.dtype) -> Dictionary:
+def _shared(dictionary: Array, family: Family, dtype: np.dtype, is_signed: bool) -> Dictionary:
     n_parts, n_columns = dictionary.shape
     parts = aligned_zeros((n_parts, padded(n_columns)), dtype)
     parts[:, :n_columns] = dictionary
     exact = parts.astype(np.float64)
-    if not np.isfinite(exact).all() or exact.min() < family.lowest:
+    if not np.isfinite(exact).all() or (exact.min() < family.lowest and not is_signed):
         raise InputError(f"The parts hold values that {type(family).__name__} noise rules out.")
     typical = np.ones(parts.shape[1]) if isinstance(family, Gaussian) else exact.mean(axis=0)
     column_weight = np.divide(1, typical, out=np.zeros_like(typical), where=typical > 1e-30)

@@ -22,6 +22,7 @@ class Search(NamedTuple):
 
     charge: float
     cap: int
+    is_warm: bool  # refits start from the present weights, of which those not allowed are held
     subsets: Array  # all of them if they are few, else none
     subset: Array
     weights: Array
@@ -30,7 +31,7 @@ class Search(NamedTuple):
     forecasts: Array  # [part dropped, part added]; the last index of each axis is "none"
 
 
-def new_search(n_parts: int, charge: float, cap: int) -> Search:
+def new_search(n_parts: int, charge: float, cap: int, is_warm: bool) -> Search:
     sizes = range(min(cap, n_parts) + 1)
     subsets = np.zeros((0, n_parts), bool)
     if (charge or cap < n_parts) and sum(comb(n_parts, n) for n in sizes) <= _MOST_ENUMERATED:
@@ -38,7 +39,7 @@ def new_search(n_parts: int, charge: float, cap: int) -> Search:
         subsets = np.array([[k in parts for k in range(n_parts)] for parts in chosen])
     vectors = np.zeros(n_parts, bool), np.zeros(n_parts), np.zeros(n_parts)
     squares = np.zeros((n_parts, n_parts)), np.zeros((n_parts + 1, n_parts + 1))
-    return Search(float(charge), int(cap), subsets, *vectors, *squares)
+    return Search(float(charge), int(cap), bool(is_warm), subsets, *vectors, *squares)
 
 
 @inline
@@ -50,9 +51,15 @@ def _size(weights: Array) -> int:
 
 
 @routine
-def _refit(problem: Problem, newton: Newton, search: Search) -> float:
+def _refit(
+    problem: Problem, allowed: Array, newton: Newton, search: Search, weights: Array
+) -> float:
     """Fit `search.subset` into `search.weights`; return the objective."""
-    least_squares_start(problem, search.subset, newton, search.weights)
+    if search.is_warm:
+        for k in range(len(weights)):
+            search.weights[k] = weights[k] if search.subset[k] or not allowed[k] else 0.0
+    else:
+        least_squares_start(problem, search.subset, newton, search.weights)
     return descend(problem, search.subset, newton, search.weights).value
 
 
@@ -67,14 +74,16 @@ def select_parts(
     for subset in search.subsets:
         for k in range(len(weights)):
             search.subset[k] = subset[k] and allowed[k]
-        value = _keep_if_better(_refit(problem, newton, search), search, weights, value)
+        refitted = _refit(problem, allowed, newton, search, weights)
+        value = _keep_if_better(refitted, search, weights, value)
     while len(search.subsets) == 0:
         _forecast_moves(problem, allowed, newton, search, weights)
         before, size = value, _size(weights)
         for _ in range(_MOST_TRIED):
-            if not _take_best_move(search, weights):
+            if not _take_best_move(search, allowed, weights):
                 break
-            value = _keep_if_better(_refit(problem, newton, search), search, weights, value)
+            refitted = _refit(problem, allowed, newton, search, weights)
+            value = _keep_if_better(refitted, search, weights, value)
             if value != before or _size(weights) != size:
                 break
         if value == before and _size(weights) == size:
@@ -92,13 +101,13 @@ def _keep_if_better(new_value: float, search: Search, weights: Array, value: flo
 
 
 @inline
-def _mark_move(weights: Array, dropped: int, added: int, subset: Array) -> None:
+def _mark_move(allowed: Array, weights: Array, dropped: int, added: int, subset: Array) -> None:
     for k in range(len(weights)):
-        subset[k] = (weights[k] != 0 and k != dropped) or k == added
+        subset[k] = (allowed[k] and weights[k] != 0 and k != dropped) or k == added
 
 
 @inline
-def _take_best_move(search: Search, weights: Array) -> bool:
+def _take_best_move(search: Search, allowed: Array, weights: Array) -> bool:
     forecasts = search.forecasts
     dropped = added = 0
     for j in range(len(forecasts)):
@@ -108,7 +117,7 @@ def _take_best_move(search: Search, weights: Array) -> bool:
     if forecasts[dropped, added] == np.inf:
         return False
     forecasts[dropped, added] = np.inf
-    _mark_move(weights, dropped, added, search.subset)
+    _mark_move(allowed, weights, dropped, added, search.subset)
     return True
 
 
@@ -127,21 +136,23 @@ def _forecast_moves(
             new_size = size - (dropped < none) + (added < none)
             possible = (
                 dropped != added
-                and (dropped == none or weights[dropped] != 0)
+                and (dropped == none or (allowed[dropped] and weights[dropped] != 0))
                 and (added == none or (allowed[added] and weights[added] == 0))
                 and (new_size <= search.cap or new_size < size)
             )
             change = (
-                _quadratic_change(weights, dropped, added, newton, search) if possible else np.inf
+                _quadratic_change(allowed, weights, dropped, added, newton, search)
+                if possible
+                else np.inf
             )
             search.forecasts[dropped, added] = change + search.charge * (new_size - size)
 
 
 @inline
 def _quadratic_change(
-    weights: Array, dropped: int, added: int, newton: Newton, search: Search
+    allowed: Array, weights: Array, dropped: int, added: int, newton: Newton, search: Search
 ) -> float:
-    _mark_move(weights, dropped, added, search.subset)
+    _mark_move(allowed, weights, dropped, added, search.subset)
     parts, hessian = (
         newton.moving_parts[: list_set(search.subset, newton.moving_parts)],
         search.hessian,
