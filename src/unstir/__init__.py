@@ -7,11 +7,14 @@ __version__ = "0.1.0"
 
 # Public names load on first use, so that `unstir --help` imports no numerical library.
 _WORKFLOWS = [
+    "factor",
     "spatial",
 ]
 _HOMES = {
+    "BestRankNMF": "unstir.models.nmf.estimator",
     "InputError": "unstir.errors",
     "WeightedGaussianMixture": "unstir.models.mixture",
+    "SparseGLM": "unstir.models.glm.estimator",
     "use_threads": "unstir.engine.blocks",
 }
 __all__ = [*_WORKFLOWS, *_HOMES]

@@ -1,12 +1,14 @@
 """The `unstir` command. Each command's module imports its workflow only when it runs."""
 
 import sys
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
 from unstir import __version__
 from unstir.cli.demo import demo
+from unstir.cli.factor import factor
 from unstir.errors import InputError
 
 app = typer.Typer(
@@ -15,7 +17,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-COMMANDS = [
+COMMANDS: list[Callable[..., None]] = [
+    factor,
     demo,
 ]
 for command in COMMANDS:

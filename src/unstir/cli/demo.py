@@ -11,6 +11,7 @@ from unstir.errors import InputError
 
 # Each module has `write_demo(folder, seed)` and `run_demo(inputs, output)`.
 DEMOS = {
+    "factor": "unstir.cli.factor",
     "spatial": "unstir.cli.deconvolve",
 }
 

@@ -1,0 +1,152 @@
+"""`unstir factor`."""
+
+import logging
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from unstir.cli.options import Output, Quiet, Seed, Threads
+
+if TYPE_CHECKING:
+    from unstir.io.output import OutputFolder
+
+log = logging.getLogger(__name__)
+
+_CRITERIA = "a number, aic, bic, gic, ebic or mbic"
+
+
+def factor(
+    matrix: Annotated[
+        Path,
+        typer.Argument(help="A row for each mixture: CSV, TSV, Excel, parquet, npy, mtx or h5ad."),
+    ],
+    output: Output = Path("unstir-factor"),
+    rank: Annotated[
+        int | None, typer.Option(min=1, help="Number of components. [default: chosen]")
+    ] = None,
+    max_rank: Annotated[int | None, typer.Option(min=1, help="Highest rank to consider.")] = None,
+    family: Annotated[
+        str,
+        typer.Option(
+            help="Noise: auto, gaussian, poisson, quasipoisson, negative_binomial, "
+            "poisson_lognormal, gamma, inverse_gaussian or binomial."
+        ),
+    ] = "auto",
+    link: Annotated[str, typer.Option(help="identity, log, sqrt, inverse or logit.")] = "identity",
+    fixed: Annotated[
+        Path | None, typer.Option(help="Known components, laid out like components.csv.")
+    ] = None,
+    penalty_w: Annotated[str, typer.Option(help=f"Price of a non-zero weight: {_CRITERIA}.")] = "0",
+    penalty_h: Annotated[
+        str, typer.Option(help=f"Price of a non-zero entry of a component: {_CRITERIA}.")
+    ] = "0",
+    stability: Annotated[
+        int, typer.Option(min=0, metavar="N", help="Measure stability on N resamples of the rows.")
+    ] = 0,
+    transpose: Annotated[
+        bool, typer.Option("--transpose", help="The mixtures are the file's columns.")
+    ] = False,
+    row_names: Annotated[
+        bool | None,
+        typer.Option(
+            help="Whether the first column holds names. [default: detected]", show_default=False
+        ),
+    ] = None,
+    layer: Annotated[str | None, typer.Option(help="Layer of an h5ad file to use for X.")] = None,
+    seed: Seed = 0,
+    threads: Threads = None,
+    quiet: Quiet = False,
+) -> None:
+    """Find the parts of a nonnegative matrix, and how many there are."""
+    settings = {
+        name: value
+        for name, value in locals().items()
+        if name not in ("matrix", "fixed", "output", "quiet")
+    }
+
+    from unstir.cli.run import running
+    from unstir.factor import factorise, read_matrix
+    from unstir.factor.report import build_report
+    from unstir.io.output import write_table
+    from unstir.io.tables import read_numbers
+
+    writes, inputs = (
+        ["components.csv", "weights.csv", "summary.csv"],
+        {"matrix": matrix, "fixed": fixed},
+    )
+    with running(
+        "factor",
+        output,
+        writes=writes,
+        inputs=inputs,
+        settings=settings,
+        threads=threads,
+        quiet=quiet,
+    ) as run:
+        with run.stage("read"):
+            data = read_matrix(matrix, layer=layer, row_names=row_names)
+            data = data.transposed() if transpose else data
+            known = None if fixed is None else read_numbers(fixed, header=True)
+        log.info("Read %d rows and %d columns.", *data.values.shape)
+        with run.stage("fit"), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The fit was still improving")
+            result = factorise(
+                data,
+                fixed=known,
+                resamples=stability,
+                n_components=rank,
+                max_components=max_rank,
+                family=family,
+                link=link,
+                penalty_w=_price(penalty_w),
+                penalty_h=_price(penalty_h),
+                random_state=seed,
+            )
+        model = result.model
+        if not model.converged_:
+            log.warning("The fit was still improving after %d sweeps.", model.max_iter)
+        if rank is None and model.n_components_ == max_rank:
+            log.warning("The rank reached --max-rank, so there may be more components.")
+        run.chosen.update(
+            rank=model.n_components_,
+            family=model.family_,
+            dispersion=model.dispersion_,
+            objective=model.objective_,
+            objective_by_rank=result.ranks.to_dict(),
+            component_penalty=model.component_penalty_,
+            penalty_w=model.penalty_w_,
+            penalty_h=model.penalty_h_,
+            sweeps=model.n_iter_,
+            converged=model.converged_,
+        )
+        with run.stage("write"):
+            for name, table in zip(
+                writes, (result.components, result.weights, result.summary), strict=True
+            ):
+                write_table(table, run.folder.file(name))
+        with run.stage("report"):
+            page = build_report(result, matrix.name)
+        run.finish(page)
+
+
+def _price(text: str) -> str | float:
+    try:
+        return float(text)
+    except ValueError:
+        return text
+
+
+def write_demo(folder: "OutputFolder", seed: int) -> None:
+    from unstir.factor import simulate
+    from unstir.io.output import write_table
+
+    for name, table in zip(
+        ("matrix", "true_weights", "true_components"), simulate(seed=seed), strict=True
+    ):
+        write_table(table, folder.file(f"{name}.csv"))
+
+
+def run_demo(inputs: Path, output: Path) -> None:
+    factor(inputs / "matrix.csv", output, stability=10)

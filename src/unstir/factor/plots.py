@@ -1,0 +1,123 @@
+"""Plots of a factorisation. Each draws on the axes given, or on new ones."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator, NullFormatter
+
+from unstir.engine.arrays import Array
+from unstir.factor.analysis import Factorisation
+from unstir.report.style import ACCENT, CONTRAST, MUTED, axes_or_new, colours, plain
+
+_MOST_ROWS = 600
+
+
+def numeric_axis(names: pd.Index) -> Array | None:
+    """The names as numbers, if they run one way as wavelengths and times do."""
+    values = pd.to_numeric(names.astype(str), errors="coerce")
+    is_ordered = values.is_monotonic_increasing or values.is_monotonic_decreasing
+    return np.asarray(values, float) if is_ordered and np.isfinite(values).all() else None
+
+
+def spread_rows(n_rows: int, most: int = _MOST_ROWS) -> Array:
+    return np.linspace(0, n_rows - 1, min(n_rows, most)).astype(int)
+
+
+def _name_ticks(ax: Axes, names: pd.Index, most: int) -> None:
+    shown = spread_rows(len(names), most)
+    ax.set_xticks(shown, [plain(name, 14) for name in names[shown]], fontsize=8)
+
+
+def plot_component(result: Factorisation, name: str, ax: Axes | None = None) -> Axes:
+    """One row of H: a curve over numeric column names, else a bar for each column."""
+    ax = axes_or_new(ax, (6, 2))
+    place = list(result.components.index).index(name)
+    values, colour = result.components.iloc[place].to_numpy(), colours(place + 1)[place]
+    if (axis := numeric_axis(result.components.columns)) is not None:
+        ax.plot(axis, values, color=colour, linewidth=1)
+    else:
+        ax.vlines(
+            np.arange(len(values)), 0, values, colour, linewidth=np.clip(250 / len(values), 0.7, 8)
+        )
+        _name_ticks(ax, result.components.columns, 5)
+    ax.set_ylim(0, 1.05 * values.max() or 1)
+    ax.set_yticks([])
+    ax.set_title(
+        f"{plain(name)}: {result.summary['share'].iloc[place]:.1%}", loc="left", fontsize=10, y=1
+    )
+    return ax
+
+
+def plot_weights(result: Factorisation, ax: Axes | None = None) -> Axes:
+    """W in the input's order, each component over its largest weight."""
+    ax = axes_or_new(ax, (9, 3))
+    weights = result.weights.iloc[spread_rows(len(result.weights))]
+    largest = weights.max().to_numpy()
+    image = ax.imshow(
+        (weights.to_numpy() / np.where(largest > 0, largest, 1)).T,
+        aspect="auto",
+        cmap="Blues",
+        interpolation="nearest",
+        vmin=0,
+        vmax=1,
+    )
+    shown = spread_rows(weights.shape[1], 40)
+    ax.set_yticks(shown, [plain(name, 20) for name in weights.columns[shown]], fontsize=8)
+    _name_ticks(ax, weights.index, 8)
+    ax.figure.colorbar(image, ax=ax, label="weight / largest", pad=0.01)
+    return ax
+
+
+def plot_rank(result: Factorisation, ax: Axes | None = None) -> Axes:
+    """The objective at the ranks around the chosen one."""
+    ax = axes_or_new(ax)
+    rank = result.model.n_components_
+    excess = (result.ranks - result.ranks[rank]) / (result.model.component_penalty_ or 1)
+    ax.axhline(0, color=MUTED)
+    ax.plot(excess.index, excess, "o-", color=ACCENT)
+    ax.plot(rank, 0, "o", color=CONTRAST, markersize=10)
+    ax.set_yscale("symlog", linthresh=1)
+    ax.set_ylim(min(1.5 * excess.min(), -0.3), max(2 * excess.max(), 1))
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.set(xlabel="rank", ylabel="objective above the chosen fit's, in prices")
+    return ax
+
+
+def plot_worth(result: Factorisation, ax: Axes | None = None) -> Axes:
+    """What the fit loses without each component, against the price of one."""
+    ax = axes_or_new(ax)
+    worth = result.summary["worth"].fillna(0).clip(lower=0.1)
+    ax.bar(np.arange(len(worth)), worth, color=colours(len(worth)), log=True)
+    ax.axhline(1, color="black", linestyle="--", linewidth=1)
+    ax.set_ylim(0.1, max(2 * worth.max(), 10))
+    ax.minorticks_off()
+    _name_ticks(ax, worth.index, 25)
+    ax.tick_params(
+        axis="x", rotation=90 if len(worth) > 10 or worth.index.str.len().max() > 4 else 0
+    )
+    ax.set_ylabel("worth, in prices")
+    return ax
+
+
+def plot_residuals(residuals: Array, ax: Axes) -> None:
+    image = ax.imshow(
+        residuals, aspect="auto", cmap="RdBu_r", vmin=-4, vmax=4, interpolation="nearest"
+    )
+    ax.set(xlabel="columns", ylabel="rows", xticks=[], yticks=[])
+    ax.figure.colorbar(image, ax=ax, label="standard deviations", pad=0.01)
+
+
+def plot_spread(mean: Array, residuals: Array, ax: Axes) -> None:
+    """The residuals' root mean square, in bins of the fitted mean. The right family gives 1."""
+    axes_or_new(ax)
+    used = np.isfinite(residuals) & (mean > 1e-4 * np.nanmean(mean))
+    order = np.argsort(mean[used])
+    bins = [
+        part for part in np.array_split(order, int(np.clip(len(order) // 100, 1, 20))) if len(part)
+    ]
+    mean, squares = mean[used], residuals[used] ** 2
+    spreads = [np.sqrt(squares[part].mean()) for part in bins]
+    ax.axhline(1, color=MUTED)
+    ax.semilogx([np.median(mean[part]) for part in bins], spreads, "o-", color=ACCENT)
+    ax.xaxis.set_minor_formatter(NullFormatter())
+    ax.set(xlabel="fitted mean", ylabel="spread of residuals", ylim=(0, 1.1 * max(2, *spreads, 0)))

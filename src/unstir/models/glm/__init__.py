@@ -1,0 +1,1 @@
+"""Generalised linear models with an L0 penalty."""

@@ -1,0 +1,1 @@
+"""Best-rank nonnegative matrix factorisation."""

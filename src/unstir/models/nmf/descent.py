@@ -1,0 +1,163 @@
+"""Descend at one rank, by improving W and H in turn."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from unstir.engine.arrays import Array, kernel_ready
+from unstir.engine.families import Family, Gaussian
+from unstir.engine.products import relax, times
+from unstir.engine.rows import BestSubset
+from unstir.models.nmf.observed import Factors, Observed, mapped
+
+# Takes the other factor and a start, both with a row for each component. Returns the improved
+# factor and the objective there.
+Step = Callable[[Array, Array], tuple[Array, float]]
+
+_PATIENCE = 25  # a trial is given up when it is this many good sweeps short of its goal
+
+
+class Descent(NamedTuple):
+    """Where a descent ended. The trace has the objective, less the price of the rank, by sweep."""
+
+    factors: Factors
+    trace: list[float]
+    converged: bool
+
+
+def alternate(
+    steps: tuple[Step, Step],
+    factors: Factors,
+    enough: Callable[[list[float]], bool],
+    max_iter: int,
+    momentum: float = 0.5,
+) -> Descent:
+    """Sweep until the trace is `enough`.
+
+    Each factor is pushed on along its last change before the other is fitted to it, which saves
+    most sweeps. A sweep that ends higher is undone, so the trace never rises.
+    """
+    best = last = ahead = factors.weights.T, factors.parts
+    trace: list[float] = []
+    push, ceiling = 0.0, 1.0
+    for _ in range(max_iter):
+        weights = steps[0](ahead[1], ahead[0])[0]
+        weights_ahead = _pushed(weights, last[0], push)
+        parts, value = steps[1](weights_ahead, ahead[1])
+        if trace and not value <= trace[-1]:
+            if not push:  # a plain sweep rises by rounding only
+                return Descent(Factors(best[0].T, best[1]), trace, True)
+            last = ahead = best
+            push, ceiling, momentum = 0.0, momentum, momentum / 1.5
+            continue
+        trace.append(value)
+        best = weights_ahead, parts
+        last, ahead = (weights, parts), (weights_ahead, _pushed(parts, last[1], push))
+        if enough(trace):
+            return Descent(Factors(best[0].T, best[1]), trace, True)
+        push = momentum = min(ceiling, 1.1 * momentum)
+        ceiling = min(1.0, 1.02 * ceiling)
+    return Descent(Factors(best[0].T, best[1]), trace, False)
+
+
+def _pushed(new: Array, old: Array, push: float) -> Array:
+    """No entry is pushed all the way to zero, where a count's likelihood has a pole."""
+    return np.asarray(np.maximum(new + push * (new - old), 0.3 * new)) if push else new
+
+
+def least_squares_steps(
+    observed: Observed, scales: tuple[Array, Array], n_fixed: int, variance: float = 1.0
+) -> tuple[Step, Step]:
+    """Steps on the sum of squares of the residual, with its rows and columns scaled."""
+    values = observed.rows.values
+    across = (scales[1] ** 2).astype(values.dtype)
+    total = float(scales[0] ** 2 @ (mapped(values, np.square) @ across))
+
+    def step_on(matrix: Array, own: Array, other: Array, first: int) -> Step:
+        def step(dictionary: Array, start: Array) -> tuple[Array, float]:
+            weighted = dictionary * other
+            gram = weighted @ dictionary.T
+            targets = kernel_ready(times(matrix, weighted.T).T, np.float64)
+            factor = np.array(start, np.float64, order="C")
+            relax(gram, targets, factor, first, 4)
+            explained = np.einsum("kn,kn->n", factor, 2 * targets - gram @ factor) @ own
+            return factor, (total - float(explained)) / variance
+
+        return step
+
+    down, along = scales[0] ** 2, scales[1] ** 2
+    return step_on(values, down, along, 0), step_on(observed.columns.values, along, down, n_fixed)
+
+
+@dataclass
+class Objective:
+    """Deviance over dispersion, plus a price for each non-zero entry of W and of H.
+
+    The first `n_fixed` rows of H are held as they are, and cost nothing.
+    """
+
+    observed: Observed
+    noise: Family
+    n_fixed: int
+    tolerance: float
+    max_iter: int
+    entry_prices: tuple[float, float] = (0.0, 0.0)
+    n_sweeps: int = field(default=0, init=False)
+
+    def value(self, factors: Factors) -> float:
+        fit = self.observed.rows.solve(factors.parts, self.noise, factors.weights, max_iter=0)
+        return 2 * float(fit.objective.sum()) + self._entry_charge(factors.weights, factors.parts)
+
+    def _entry_charge(self, weights: Array, parts: Array) -> float:
+        if not any(self.entry_prices):
+            return 0.0
+        counts = np.count_nonzero(weights), np.count_nonzero(parts[self.n_fixed :])
+        return float(np.dot(self.entry_prices, counts))
+
+    def descend(self, factors: Factors, goal: float | None = None) -> Descent:
+        """Sweep until the gain is below the tolerance, or a `goal` is seen to be out of reach."""
+        least = self.tolerance * factors.rank * sum(self.observed.shape)
+
+        def enough(trace: list[float]) -> bool:
+            if len(trace) < 3:
+                return False
+            gain = (trace[-3] - trace[-1]) / 2
+            return gain <= least or (goal is not None and trace[-1] - goal > _PATIENCE * gain)
+
+        is_plain = isinstance(self.noise, Gaussian) and self.noise.link == "identity"
+        if any(self.entry_prices):
+            descent = alternate(self._newton_steps(), factors, enough, self.max_iter, momentum=0.0)
+        elif is_plain and not self.observed.rows.is_weighted:
+            scales = self.observed.scales(0)
+            steps = least_squares_steps(self.observed, scales, self.n_fixed, self.noise.dispersion)
+            descent = alternate(steps, factors, enough, self.max_iter)
+        else:
+            descent = alternate(self._newton_steps(), factors, enough, self.max_iter)
+        self.n_sweeps += len(descent.trace)
+        return descent
+
+    def _newton_steps(self) -> tuple[Step, Step]:
+        subsets = [BestSubset(price) if price else None for price in self.entry_prices]
+        max_iter = 20 if any(subsets) else 1
+
+        def step_on(side: int, dictionary: Array, start: Array) -> tuple[Array, float]:
+            rows, subset = (self.observed.rows, self.observed.columns)[side], subsets[side]
+            held = np.arange(len(start)) < self.n_fixed if side and self.n_fixed else None
+            # A step is taken unchecked only if it promises next to nothing.
+            fit = rows.solve(
+                dictionary,
+                self.noise,
+                start.T,
+                max_iter=max_iter,
+                subset=subset,
+                held=held,
+                tolerance=1e-6,
+            )
+            charge = self._entry_charge(dictionary, fit.weights.T) if side else 0.0
+            return fit.weights.T, 2 * float(fit.objective.sum()) + charge
+
+        return (lambda parts, start: step_on(0, parts, start)), (
+            lambda weights, start: step_on(1, weights, start)
+        )

@@ -1,0 +1,105 @@
+"""Choose the noise family and its dispersion from the residuals of a fit."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import optimize
+
+from unstir.engine.arrays import Array, dense
+from unstir.engine.families import Family, Gamma, Gaussian, NegativeBinomial, Poisson, QuasiPoisson
+from unstir.models.nmf.observed import Factors, Observed
+
+_SAMPLE_ENTRIES = 1 << 17
+_LEAST_NOISE = 1e-3  # of the signal; exact data would else reward fitting the solver's own error
+_LEAST_MEAN = 0.02  # of an entry's typical size
+_LEAD = 0.01  # in score per entry, that a family needs over those listed before it
+
+
+def steadied(observed: Observed, mean: Array, rows: slice | Array) -> Array:
+    """Means from which to take variances. A fitted mean near zero is too uncertain for that."""
+    floor = np.outer(_LEAST_MEAN * observed.row_level[rows], observed.column_level)
+    return np.asarray(np.maximum(mean, floor, dtype=mean.dtype))
+
+
+class _Sample(NamedTuple):
+    """Some entries' squared residuals, enlarged by what the fit has absorbed, and their means."""
+
+    squares: Array
+    mean: Array
+    steady_mean: Array
+
+    def score(self, family: Family) -> float:
+        """Likelihoods of counts and of continuous values cannot be compared; this score can."""
+        variance = family.variance(self.steady_mean)
+        unseen = variance - family.variance(self.mean)
+        return float(np.mean((self.squares + unseen) / variance + np.log(variance)))
+
+
+@dataclass(frozen=True)
+class NoiseChoice:
+    """The families to choose among, simplest first; `dispersion` is set if the user gave it."""
+
+    families: tuple[type[Family], ...]
+    link: str = "identity"
+    dispersion: float | None = None
+
+    @classmethod
+    def automatic(cls, observed: Observed, link: str) -> "NoiseChoice":
+        if observed.lowest < 0:
+            return cls((Gaussian,), link)
+        if observed.is_counts:
+            return cls((Poisson, QuasiPoisson, NegativeBinomial, Gaussian), link)
+        return cls((QuasiPoisson, Gaussian, Gamma)[: 3 if observed.lowest > 0 else 2], link)
+
+    @property
+    def first(self) -> Family:
+        """What to assume before there is a fit."""
+        return self.families[0](self.dispersion or 1.0, self.link)
+
+    def estimate(self, observed: Observed, factors: Factors) -> Family:
+        """The family whose variance best predicts the squared residuals."""
+        low, high = self.families[0].dispersion_range
+        if self.dispersion or (len(self.families) == 1 and low == high):
+            return self.first
+        sample = self._sample(observed, factors)
+        best, best_score = self.first, np.inf
+        for kind in self.families:
+            family = self._fitted(kind, sample)
+            if kind is QuasiPoisson and Poisson in self.families and 0.5 < family.dispersion < 1:
+                continue  # counts only seem to vary less than Poisson's when they are overfitted
+            if (score := sample.score(family)) < best_score - _LEAD:
+                best, best_score = family, score
+        return best
+
+    def _sample(self, observed: Observed, factors: Factors) -> _Sample:
+        (n_rows, n_columns), rank = observed.shape, factors.rank
+        n_sampled = min(max(_SAMPLE_ENTRIES // n_columns, 64), n_rows)
+        rows = np.linspace(0, n_rows - 1, n_sampled).round().astype(int)
+        mean = self.first.mean_of(factors.weights[rows] @ factors.parts)
+        n_free = np.count_nonzero(factors.weights) + np.count_nonzero(factors.parts) - rank
+        left = observed.n_entries - min(int(n_free), rank * (n_rows + n_columns - rank))
+        squares = (dense(observed.rows.values[rows]) - mean) ** 2 * (
+            observed.n_entries / max(left, 1)
+        )
+        weights = observed.rows.weights_of(rows)
+        if weights is None or not weights.any():
+            weights = np.ones_like(mean)
+        used = weights > 0
+        return _Sample((squares * weights)[used], mean[used], steadied(observed, mean, rows)[used])
+
+    def _fitted(self, kind: type[Family], sample: _Sample) -> Family:
+        low, high = kind.dispersion_range
+        if low == high:
+            return kind(low, self.link)
+        if high < np.inf:
+            found = optimize.minimize_scalar(
+                lambda log_dispersion: sample.score(kind(np.exp(log_dispersion))),
+                bounds=np.log([low, high]),
+                options={"xatol": 0.02},
+            )
+            return kind(float(np.exp(found.x)), self.link)
+        shape = kind().variance(sample.steady_mean)
+        expected = max(float(np.sum(kind().variance(sample.mean) / shape)), 1.0)
+        least = _LEAST_NOISE**2 * np.sum(sample.steady_mean**2 / shape)
+        return kind(float(max(np.sum(sample.squares / shape), least)) / expected, self.link)

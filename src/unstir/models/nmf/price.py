@@ -1,0 +1,40 @@
+"""What a component must gain to be kept."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+_MARGIN = 1.2  # over what noise alone would gain
+
+
+@dataclass(frozen=True)
+class RankPrice:
+    """The price of each component: `flat` if given, or else from its effective parameters.
+
+    Only non-zero entries are free to fit noise: `fills` are their shares in W and in H. `spans`
+    are the numbers of neighbouring rows and columns that share their noise.
+    """
+
+    shape: tuple[int, int]
+    n_fixed: int = 0
+    flat: float | None = None
+    fills: tuple[float, float] = (1.0, 1.0)
+    spans: tuple[float, float] = (1.0, 1.0)
+
+    def edge(self, rank: int) -> float:
+        """What the component that brings a fit to `rank` would gain on pure noise."""
+        n_rows = max(self.shape[0] - rank + 1 + self.n_fixed, 1)
+        n_columns = max(self.shape[1] - rank + 1, 1)
+        effective = np.multiply((n_rows, n_columns), self.fills) * self.spans[::-1]
+        return float(np.sqrt(effective).sum() ** 2)
+
+    @property
+    def scatter(self) -> float:
+        """Roughly how much that gain varies from one draw of noise to the next, as a share."""
+        return float(np.prod(self.shape, dtype=float) ** -0.25)
+
+    def of(self, rank: int) -> float:
+        return (_MARGIN + self.scatter) * self.edge(rank) if self.flat is None else self.flat
+
+    def total(self, rank: int) -> float:
+        return sum(self.of(k) for k in range(self.n_fixed + 1, rank + 1))

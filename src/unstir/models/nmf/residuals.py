@@ -1,0 +1,105 @@
+"""What a fit leaves over, and whether that holds more than noise."""
+
+from itertools import takewhile
+from typing import NamedTuple
+
+import numpy as np
+
+from unstir.engine.arrays import Array, dense
+from unstir.engine.blocks import map_items
+from unstir.engine.families import Family
+from unstir.engine.products import leading_directions
+from unstir.models.nmf.noise import steadied
+from unstir.models.nmf.observed import Factors, Observed
+
+_MOST_CACHED = 1 << 23
+_LARGEST = 6.0  # standard deviations; one wild entry is no component
+
+
+class Leftover(NamedTuple):
+    """The leading singular pairs of the standardised residuals."""
+
+    energies: Array  # squared singular values: what a free rank-one term would gain
+    left: Array  # (n_rows, count)
+    right: Array  # (n_columns, count)
+    total: float  # the energy of all residuals
+    scrambled: float  # the leading energy once each residual has been given a random sign
+    spans: tuple[float, float]  # over how many neighbouring rows and columns the noise is shared
+
+
+def standardised(observed: Observed, noise: Family, factors: Factors, rows: slice) -> Array:
+    """Some rows' residuals in standard deviations, with wild ones drawn in."""
+    dtype = observed.rows.values.dtype
+    mean = noise.mean_of(factors.weights[rows].astype(dtype) @ factors.parts.astype(dtype))
+    residuals = dense(observed.rows.values[rows]) - mean
+    spread = np.sqrt(noise.variance(steadied(observed, mean, rows)))
+    if (weights := observed.rows.weights_of(rows)) is not None:
+        residuals *= np.sqrt(weights)
+    limit = _LARGEST * spread + (3 if observed.is_counts else 0)
+    residuals = np.maximum(np.minimum(residuals, limit), -limit) / spread
+    return np.asarray(-residuals if noise.link == "inverse" else residuals, np.float32)
+
+
+def leftover(
+    observed: Observed, noise: Family, factors: Factors, count: int, rng: np.random.Generator
+) -> Leftover:
+    """The `count` leading directions of the residuals.
+
+    Random signs destroy structure but keep each entry's size. So they show how large a singular
+    value this noise makes by itself, even where the family describes it badly.
+    """
+    blocks = observed.rows.blocks()
+    n_columns = observed.shape[1]
+    pool = rng.choice(np.array([-1, 1], np.float32), 2 * blocks[0].stop * n_columns)
+    offsets = rng.integers(len(pool) // 2, size=len(blocks))
+    cache: dict[int, Array] = {}
+    totals = np.zeros(len(blocks))
+
+    def residuals_of(i: int) -> Array:
+        if i in cache:
+            return cache[i]
+        residuals = standardised(observed, noise, factors, blocks[i])
+        totals[i] = np.vdot(residuals, residuals)
+        if observed.n_entries <= _MOST_CACHED:
+            cache[i] = residuals
+        return residuals
+
+    def apply(stack: Array) -> Array:
+        stack = stack.astype(np.float32)
+
+        def images(i: int) -> Array:
+            plain = residuals_of(i)
+            flipped = plain * pool[offsets[i] : offsets[i] + plain.size].reshape(plain.shape)
+            return np.array([r.T @ (r @ v) for r, v in zip((plain, flipped), stack, strict=True)])
+
+        # A few blocks at a time, as each returns two arrays as long as the rows.
+        groups = [range(i, min(i + 16, len(blocks))) for i in range(0, len(blocks), 16)]
+        return sum(
+            (np.sum(map_items(images, group), axis=0) for group in groups), np.zeros(stack.shape)
+        )
+
+    energies, vectors = leading_directions(apply, n_columns, count, rng, copies=2)
+    right = vectors[0].astype(np.float32)
+    left = np.vstack(map_items(lambda i: residuals_of(i) @ right, range(len(blocks))))
+    first, shown = residuals_of(0), slice(min(observed.shape) // 3)
+    rest = first - left[blocks[0], shown] @ right[:, shown].T
+    spans = _span(first, rest), _span(first.T, rest.T)
+    return Leftover(energies[0], left, right, float(totals.sum()), float(energies[1, 0]), spans)
+
+
+def _span(residuals: Array, rest: Array) -> float:
+    """The sum of correlations over all lags down the rows, as smoothing leaves them.
+
+    Missing components correlate the residuals too, but not the `rest` that is left without their
+    leading directions. So that sets the limit.
+    """
+
+    def correlation(values: Array, lag: int) -> float:
+        return float(np.sum(values[lag:] * values[:-lag]) / (np.sum(values * values) + 1e-30))
+
+    if len(rest) < 16 or (nearest := correlation(rest, 1)) < 0.1 + 3 / np.sqrt(rest.size):
+        return 1.0
+    lags = (correlation(residuals, lag) for lag in range(1, min(len(rest) // 4, 40)))
+    return min(
+        1 + 2 * sum(takewhile(lambda value: value > 0.02, lags)), (1 + nearest) / (1 - nearest)
+    )

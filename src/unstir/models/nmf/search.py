@@ -1,0 +1,302 @@
+"""Search the rank: keep each move that lowers the objective."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from unstir.engine.families import Family
+from unstir.models.nmf import moves
+from unstir.models.nmf.descent import Descent, Objective
+from unstir.models.nmf.noise import NoiseChoice
+from unstir.models.nmf.observed import Factors, Observed
+from unstir.models.nmf.price import RankPrice
+from unstir.models.nmf.residuals import Leftover, leftover
+from unstir.models.nmf.rotation import can_rotate, rotated
+from unstir.models.nmf.start import fresh_start, lifted
+
+log = logging.getLogger(__name__)
+
+_LEAD = 1.04  # of a residual direction's energy over that of scrambled residuals
+_GAP = 4.0  # between successive energies, that marks the end of the signal in a small matrix
+_SETTLED = 0.05  # relative change of the dispersion that is not worth a new descent
+_LEAST_FILL = 0.35  # a new component can always fit about this much of the noise
+_TIE = 0.5  # of a component's price: fits that differ by less are equal
+_SLOW = 60  # sweeps; a fit that needs more has directions in which it is nearly flat
+_MOST_VISITS = 3  # to one rank from below; each new estimate of the noise could else undo a move
+
+
+class Move(NamedTuple):
+    """An accepted move, and the objective before and after it under the same noise model."""
+
+    kind: str
+    rank: int
+    before: float
+    after: float
+
+
+class Search:
+    """The best factors so far, and the moves that may improve on them.
+
+    `trace` holds the objective after each sweep and move since the objective last changed, or a tie
+    was broken.
+    """
+
+    def __init__(
+        self,
+        objective: Objective,
+        choice: NoiseChoice,
+        price: RankPrice,
+        ranks: range,
+        rng: np.random.Generator,
+    ) -> None:
+        self.objective, self.choice, self.price, self.ranks, self.rng = (
+            objective,
+            choice,
+            price,
+            ranks,
+            rng,
+        )
+        self.observed: Observed = objective.observed
+        self.moves: list[Move] = []
+        self.trace: list[float] = []
+        self.converged = True
+        self._visits: Counter[int] = Counter()
+
+    def pilot(self, fixed: np.ndarray) -> Factors:
+        """A start with the components that stand clear of the noise in a first look."""
+        observed, objective = self.observed, self.objective
+        rank = self.ranks[0]
+        if len(self.ranks) > 1 and not len(fixed) and self.choice.link == "identity":
+            level = Factors(observed.row_level[:, None], observed.column_level[None])
+            if observed.lowest < 0:
+                level = fresh_start(observed, objective.noise, 1, fixed, self.rng)
+            noise = self.choice.estimate(observed, level)
+            rest = leftover(observed, noise, level, min(40, len(self.ranks)), self.rng)
+            self._reprice(rest, noise, (1.0, 1.0))
+            rank += self._count_signal(rest, 1)
+        return fresh_start(observed, objective.noise, min(rank, self.ranks[-1]), fixed, self.rng)
+
+    def run(self, start: Factors) -> None:
+        self.factors = start
+        if self.choice.first.name != "poisson":  # least squares says little of the noise of counts
+            self._update_noise()
+        self.settle()
+        if len(self.ranks) == 1 and self.observed.is_large and self._is_live().all():
+            return
+        while True:
+            rest = self._leftover()
+            if not (self._grow(rest) or self._shrink() or self._exchange(rest)):
+                return
+            self.settle()
+
+    def break_ties(self) -> None:
+        """Turn to the sparsest of the fits that are as good as this one."""
+        objective, n_fixed = self.objective, self.objective.n_fixed
+        if self.observed.is_large and objective.n_sweeps < _SLOW:
+            return
+        if can_rotate(self.factors, n_fixed):
+            turned = rotated(self.observed, objective.noise, self.factors, n_fixed)
+            trial = objective.descend(turned._replace(weights=self._usable(turned).weights))
+            rank = self.factors.rank
+            log.debug("rotation: %+.0f", trial.trace[-1] - self._goal(rank))
+            if trial.trace[-1] < self._goal(rank) + _TIE * self.price.edge(rank):
+                self.factors, self.converged = trial.factors, trial.converged
+                trace = [value + self.price.total(rank) for value in trial.trace]
+                self.trace = [*self.trace, trace[-1]] if trace[-1] <= self.trace[-1] else trace
+
+    def thin(self, entry_prices: tuple[float, float]) -> None:
+        """Go on with a price on each entry of W and H. Subsets cost too much to search earlier."""
+        if any(entry_prices):
+            self.objective.entry_prices = entry_prices
+            self._restart_trace()
+            self.settle()
+            if self._shrink():
+                self.settle()
+
+    def _restart_trace(self) -> None:
+        self.trace = [self.objective.value(self.factors) + self.price.total(self.factors.rank)]
+
+    def _reprice(self, rest: Leftover, noise: Family, fills: tuple[float, float]) -> None:
+        """Counts are drawn independently; other readings may have been smoothed."""
+        spans = (1.0, 1.0) if self.observed.is_counts and noise.power else rest.spans
+        price = replace(self.price, fills=fills, spans=spans)
+        if abs(np.log(price.edge(1) / self.price.edge(1))) > _SETTLED:
+            shift = (
+                price.total(self.factors.rank) - self.price.total(self.factors.rank)
+                if self.trace
+                else 0.0
+            )
+            self.price, self.trace = price, [value + shift for value in self.trace[-1:]]
+
+    def settle(self) -> None:
+        """Descend and estimate the noise in turn, until they agree."""
+        for attempt in range(6):
+            descent = self.objective.descend(self.factors)
+            charge = self.price.total(self.factors.rank)
+            if not self.trace or descent.trace[-1] + charge <= self.trace[-1]:
+                ceiling = self.trace[-1] if self.trace else np.inf
+                self.trace += [
+                    value + charge for value in descent.trace if value + charge <= ceiling
+                ]
+                self.factors = descent.factors
+            self.converged = descent.converged
+            if attempt == 5 or not self._update_noise():
+                return
+
+    def _update_noise(self) -> bool:
+        old, new = self.objective.noise, self.choice.estimate(self.observed, self.factors)
+        typical = np.array(self.observed.row_level.max() * self.observed.column_level.max())
+        if (
+            old.name == new.name
+            and abs(np.log(new.variance(typical) / old.variance(typical))) < _SETTLED
+        ):
+            return False
+        log.debug("noise %s", new)
+        self.objective.noise, self.trace = new, []
+        if not old.power:
+            self.factors = self._usable(self.factors)
+        return True
+
+    def _is_live(self) -> np.ndarray:
+        is_fixed = np.arange(self.factors.rank) < self.objective.n_fixed
+        return np.asarray(
+            is_fixed | (self.factors.weights.any(axis=0) & self.factors.parts.any(axis=1))
+        )
+
+    def _leftover(self) -> Leftover:
+        rest = leftover(self.observed, self.objective.noise, self.factors, 12, self.rng)
+        weights, parts = (max(float(np.mean(side > 0)), _LEAST_FILL) for side in self.factors)
+        self._reprice(rest, self.objective.noise, (weights, parts))
+        return rest
+
+    def _count_signal(self, rest: Leftover, rank: int) -> int:
+        """How many of the residual directions are worth trying as components."""
+        energies = rest.energies[: max(min(self.observed.shape) - rank, 0)]
+        least = max(
+            (_LEAD + 2.5 * self.price.scatter) * rest.scrambled, 0.8 * self.price.of(rank + 1)
+        )
+        count = int((energies > least).sum())
+        log.debug(
+            "rank %d energies %s scrambled %.0f price %.0f total %.0f",
+            rank,
+            energies[:5].round(),
+            rest.scrambled,
+            self.price.of(rank + 1),
+            rest.total,
+        )
+        # In a small matrix a few components make up most of the "noise", and hide each other.
+        is_small = self.price.scatter > 0.1 or min(self.observed.shape) < 20
+        for j in range(count, len(energies) - 1 if is_small else 0):
+            cells = np.prod(np.subtract(self.observed.shape, rank + j + 1))
+            variance = (rest.total - energies[: j + 1].sum()) / cells
+            is_clear = energies[j] > max(
+                _GAP * energies[j + 1],
+                1e-5 * energies[0],
+                _GAP * variance * self.price.edge(rank + j + 1),
+            )
+            if (
+                is_clear
+                and cells >= 9
+                and energies[j] > 1e-3 * rest.total
+                and (self._is_free() or energies[j] > self.price.of(rank + 1))
+            ):
+                count = j + 1
+        return count
+
+    def _is_free(self) -> bool:
+        low, high = self.choice.families[-1].dispersion_range
+        return self.choice.dispersion is None and low < high
+
+    def _enlargements(self, rest: Leftover, count: int) -> Iterator[tuple[str, Factors]]:
+        for n_added in sorted({count, 1}, reverse=True):
+            yield (
+                "add",
+                moves.added(self.observed, self.objective.noise, self.factors, rest, n_added),
+            )
+        yield "split", moves.split(self.factors, rest, self.objective.n_fixed)
+
+    def _grow(self, rest: Leftover) -> bool:
+        rank = self.factors.rank
+        count = min(self._count_signal(rest, rank), self.ranks[-1] - rank)
+        if count < 1 or self._visits[rank] >= _MOST_VISITS:
+            return False
+        self._visits[rank] += 1
+        for kind, proposal in self._enlargements(rest, count):
+            trial = self.objective.descend(proposal, self._goal(proposal.rank))
+            if self._accept(kind, trial) or self._accept_under_own_noise(kind, trial):
+                return True
+        return False
+
+    def _accept_under_own_noise(self, kind: str, trial: Descent) -> bool:
+        """A dispersion that still holds the missing components understates their worth."""
+        old, trace = self.objective.noise, self.trace
+        new = NoiseChoice((type(old),), old.link, self.choice.dispersion).estimate(
+            self.observed, trial.factors
+        )
+        if new.dispersion > old.dispersion / 2:
+            return False
+        self.objective.noise = new
+        self._restart_trace()
+        if self._accept(kind, trial._replace(trace=[self.objective.value(trial.factors)])):
+            return True
+        self.objective.noise, self.trace = old, trace
+        return False
+
+    def _reductions(self, factors: Factors) -> list[tuple[str, Factors]]:
+        most = 1 if self.observed.is_large else 3
+        return moves.reductions(
+            self.observed, self.objective.noise, factors, self.objective.n_fixed, most
+        )
+
+    def _shrink(self) -> bool:
+        rank = self.factors.rank
+        while self.factors.rank > self.ranks[0] and any(
+            self._accept(
+                kind, self.objective.descend(self._usable(proposal), self._goal(proposal.rank))
+            )
+            for kind, proposal in self._reductions(self.factors)
+        ):
+            pass
+        return self.factors.rank < rank
+
+    def _usable(self, proposal: Factors) -> Factors:
+        return lifted(self.observed, self.objective.noise, proposal, self.objective.n_fixed)
+
+    def _exchange(self, rest: Leftover) -> bool:
+        """Leave a local minimum at the highest rank allowed, by way of the rank above."""
+        rank = self.factors.rank
+        is_wanted = rank == self.ranks[-1] and (
+            self._count_signal(rest, rank) or not self._is_live().all()
+        )
+        if not is_wanted or self._visits[rank] >= _MOST_VISITS or rank == self.objective.n_fixed:
+            return False
+        self._visits[rank] += 1
+        larger = self.objective.descend(
+            moves.added(self.observed, self.objective.noise, self.factors, rest, 1)
+        )
+        goal = self._goal(rank) - 0.1 * self.price.of(rank)
+        for _, proposal in self._reductions(larger.factors):
+            trial = self.objective.descend(self._usable(proposal), goal)
+            if trial.trace[-1] < goal:
+                return self._accept("exchange", trial)
+        return False
+
+    def _goal(self, rank: int) -> float:
+        return self.trace[-1] - self.price.total(rank)
+
+    def _accept(self, kind: str, trial: Descent) -> bool:
+        rank = trial.factors.rank
+        value = trial.trace[-1] + self.price.total(rank)
+        log.debug(
+            "%s to %d: %+.0f in %d sweeps", kind, rank, value - self.trace[-1], len(trial.trace)
+        )
+        if not value < self.trace[-1]:
+            return False
+        self.moves.append(Move(kind, rank, self.trace[-1], value))
+        self.factors = trial.factors
+        self.trace.append(value)
+        return True

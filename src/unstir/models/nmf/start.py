@@ -1,0 +1,108 @@
+"""Starting factors: NNDSVD, improved by least squares, which is far cheaper than any likelihood."""
+
+import numpy as np
+
+from unstir.engine.arrays import Array, dense
+from unstir.engine.families import Family
+from unstir.engine.products import leading_directions, times
+from unstir.models.nmf.descent import alternate, least_squares_steps
+from unstir.models.nmf.observed import Factors, Observed, Rows
+
+_MOST_SWEEPS = 200
+_LIFT = 0.02  # of the typical mean, spread over all components
+
+
+def fresh_start(
+    observed: Observed, noise: Family, rank: int, fixed: Array, rng: np.random.Generator
+) -> Factors:
+    """Factors of this rank whose first parts are the `fixed` ones."""
+    observed = _on_link_scale(observed, noise)
+    scales = observed.scales(noise.power if noise.link == "identity" else 0)
+    factors = _nndsvd(observed, scales, rank, rng)
+    if len(fixed):
+        factors = _with_fixed(factors, fixed, scales[1])
+    steps = least_squares_steps(observed, scales, len(fixed))
+    share = 0.02 * rank * sum(observed.shape) / observed.n_entries
+
+    def enough(trace: list[float]) -> bool:
+        return len(trace) > 5 and trace[-4] - trace[-1] <= share * abs(trace[-1])
+
+    factors = alternate(steps, factors, enough, _MOST_SWEEPS).factors
+    return lifted(observed, noise, factors, len(fixed))
+
+
+def _on_link_scale(observed: Observed, noise: Family) -> Observed:
+    if noise.link == "identity":
+        return observed
+    linked = np.maximum(noise.link_of(noise.safe_mean(dense(observed.rows.values))), 1e-3)
+    return Observed(Rows(linked), rescale=False, drop_empty=False)
+
+
+def _nndsvd(
+    observed: Observed, scales: tuple[Array, Array], rank: int, rng: np.random.Generator
+) -> Factors:
+    """The larger nonnegative half of each singular pair. Past the last pair, random parts."""
+    down, across = scales[0][:, None], scales[1][:, None]
+
+    def forward(vectors: Array) -> Array:
+        return np.asarray(down * times(observed.rows.values, across * vectors))
+
+    def apply(stack: Array) -> Array:
+        return np.asarray(across * times(observed.columns.values, down * forward(stack[0])))[None]
+
+    right = leading_directions(apply, observed.shape[1], rank, rng)[1][0]
+    right = np.hstack([right, rng.random((len(right), rank - right.shape[1]))])
+    left, right = larger_halves(forward(right), right)
+    return Factors(left / down, (right / across).T)
+
+
+def larger_halves(left: Array, right: Array) -> tuple[Array, Array]:
+    """Of each pair of columns, the positive or the negative entries, whichever carry more."""
+
+    def mass(sign: int) -> Array:
+        norms = [np.linalg.norm(np.maximum(sign * side, 0), axis=0) for side in (left, right)]
+        return np.asarray(norms[0] * norms[1])
+
+    signs = np.where(mass(1) >= mass(-1), 1, -1)
+    return np.maximum(signs * left, 0), np.maximum(signs * right, 0)
+
+
+def _with_fixed(factors: Factors, fixed: Array, scale: Array) -> Factors:
+    """Each fixed part takes the place of the free one that is most like it."""
+    likeness = unit_rows(fixed * scale) @ unit_rows(factors.parts * scale).T
+    free = list(range(factors.rank))
+    for row in likeness:
+        free.pop(int(row[free].argmax()))
+    weights = np.hstack([np.zeros((len(factors.weights), len(fixed))), factors.weights[:, free]])
+    return Factors(weights, np.vstack([fixed, factors.parts[free]]))
+
+
+def unit_rows(matrix: Array) -> Array:
+    lengths = np.linalg.norm(matrix, axis=1, keepdims=True)
+    return np.asarray(matrix / np.where(lengths > 0, lengths, 1))
+
+
+def lifted(observed: Observed, noise: Family, factors: Factors, n_fixed: int) -> Factors:
+    """Raise zeros a little: Newton steps leave a mean of zero under a count only slowly."""
+    if noise.link not in ("sqrt", "inverse") and (noise.link != "identity" or not noise.power):
+        return factors
+    weights, parts = factors.weights, factors.parts.copy()
+    sizes = parts.mean(axis=1)
+    sizes[sizes == 0] = 1
+    parts[n_fixed:] = np.maximum(parts, _LIFT * np.outer(sizes, observed.column_level))[n_fixed:]
+    level = observed.row_level if noise.link == "identity" else weights @ sizes
+    weights = np.maximum(weights, _LIFT / factors.rank * np.outer(level, 1 / sizes))
+    return Factors(observed.rows.below(weights, parts, noise), parts)
+
+
+def given_start(
+    observed: Observed, noise: Family, weights: Array | None, parts: Array | None, fixed: Array
+) -> Factors:
+    """Complete the user's W or H, which describe the components after the fixed ones."""
+    if parts is None:
+        assert weights is not None
+        parts = observed.columns.solve(weights.T, noise, None).weights.T
+    parts = np.vstack([fixed, parts])
+    if weights is None or len(fixed):
+        weights = observed.rows.solve(parts, noise, None).weights
+    return lifted(observed, noise, Factors(weights, parts), len(fixed))

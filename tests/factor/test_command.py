@@ -1,0 +1,170 @@
+import gzip
+import json
+from pathlib import Path
+
+import anndata
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import io, optimize, sparse
+
+from unstir import BestRankNMF, InputError
+from unstir.cli import main
+from unstir.factor import factorise, read_matrix, simulate
+
+SHARED = Path(__file__).parents[3] / "shared" / "data" / "factor"
+TRUTH = simulate(60, 50, 3)
+
+
+def run(*arguments):
+    with pytest.raises(SystemExit) as stop:
+        main([str(argument) for argument in arguments])
+    return stop.value.code
+
+
+def table(path):
+    return pd.read_csv(path, index_col=0)
+
+
+def cosines(truth, found):
+    similarity = (truth / np.linalg.norm(truth, axis=1, keepdims=True)) @ found.T
+    return similarity[optimize.linear_sum_assignment(-similarity)]
+
+
+def test_demo_recovers_what_it_simulated(tmp_path):
+    assert run("demo", "factor", "-o", tmp_path) == 0
+    truth, found = (
+        table(tmp_path / "simulated/true_components.csv"),
+        table(tmp_path / "components.csv"),
+    )
+    assert list(found.columns) == list(truth.columns)
+    assert len(found) == 5
+    assert cosines(truth.to_numpy(), found.to_numpy()).min() > 0.995
+    assert list(table(tmp_path / "weights.csv").index) == list(
+        table(tmp_path / "simulated/matrix.csv").index
+    )
+    assert table(tmp_path / "summary.csv")["lowest_stability"].min() > 0.99
+    assert json.loads((tmp_path / "run.json").read_text())["chosen"]["family"] == "poisson"
+    assert (tmp_path / "report.html").read_text().count("<img") == 4
+
+
+def test_options_and_awkward_names(tmp_path):
+    matrix = TRUTH.matrix.astype(float).rename(
+        index={"sample 1": "=SUM(A1)"}, columns={"400": "<b>$x^$"}
+    )
+    matrix.iloc[2], matrix.iloc[3, 4] = np.nan, np.nan
+    matrix.T.to_csv(tmp_path / "in.csv", sep=";", decimal=",")
+    known = TRUTH.components.set_axis(matrix.columns, axis=1).iloc[:1, ::-1].set_axis(["<i>dye"])
+    known.to_csv(tmp_path / "known.csv")
+    out = tmp_path / "out"
+    options = "--transpose", "--fixed", tmp_path / "known.csv", "--penalty-w", "bic", "-o", out
+    assert run("factor", tmp_path / "in.csv", *options) == 0
+    found, weights = table(out / "components.csv"), table(out / "weights.csv")
+    assert list(found.index) == ["<i>dye", "C1", "C2"]
+    np.testing.assert_allclose(found.iloc[0], TRUTH.components.iloc[0])
+    assert weights.index[0] == "'=SUM(A1)"
+    assert list(weights.isna().any(axis=1)) == [i == 2 for i in range(60)]
+    report = (out / "report.html").read_text()
+    assert "<i>dye" not in report
+    assert "51 missing entries" in report
+
+
+@pytest.mark.parametrize("kind", ["tsv", "parquet", "npy", "mtx", "mtx.gz", "h5ad"])
+def test_every_format_gives_the_same_matrix(tmp_path, kind):
+    frame, path = TRUTH.matrix, tmp_path / f"m.{kind}"
+    thin = sparse.csr_matrix(frame.to_numpy())
+    if kind.startswith("mtx"):
+        with (gzip.open if kind.endswith("gz") else open)(path, "wb") as stream:
+            io.mmwrite(stream, thin)
+    elif kind == "h5ad":
+        anndata.AnnData(
+            thin, pd.DataFrame(index=frame.index), pd.DataFrame(index=frame.columns)
+        ).write_h5ad(path)
+    else:
+        {
+            "tsv": lambda: frame.to_csv(path, sep="\t"),
+            "parquet": lambda: frame.to_parquet(path),
+            "npy": lambda: np.save(path, frame),
+        }[kind]()
+    matrix = read_matrix(path)
+    assert sparse.issparse(matrix.values) == (kind in ("mtx", "mtx.gz", "h5ad"))
+    assert (sparse.csr_matrix(matrix.values) != thin).nnz == 0
+    assert matrix.rows[1] == ("2" if kind in ("npy", "mtx", "mtx.gz") else "sample 2")
+    assert (
+        cosines(TRUTH.components.to_numpy(), factorise(matrix).components.to_numpy()).min() > 0.99
+    )
+
+
+def test_matrix_market_takes_names_from_the_files_beside_it(tmp_path):
+    io.mmwrite(tmp_path / "a_matrix.mtx", sparse.coo_array(np.ones((2, 3))))
+    (tmp_path / "a_features.tsv").write_text("E1\tCd4\tGene\nE2\tCd8\tGene\n")
+    (tmp_path / "a_barcodes.tsv").write_text("A\nC\nG\n")
+    matrix = read_matrix(tmp_path / "a_matrix.mtx")
+    assert (list(matrix.rows), list(matrix.columns)) == (["Cd4", "Cd8"], ["A", "C", "G"])
+
+
+@pytest.mark.parametrize(
+    ("heading", "first", "prefix", "is_names"),
+    [
+        ("minutes", np.arange(60) / 4, "x", True),
+        ("Sample ID", np.arange(60) ** 2 % 61, "x", True),
+        ("dose", np.arange(60) ** 2 % 61, "", True),
+        ("x398", np.arange(60) ** 2 % 61, "x", False),
+    ],
+)
+def test_a_numeric_column_of_names_is_not_factorised(tmp_path, heading, first, prefix, is_names):
+    TRUTH.matrix.add_prefix(prefix).set_axis(pd.Index(first, name=heading)).to_csv(
+        tmp_path / "m.csv"
+    )
+    assert len(read_matrix(tmp_path / "m.csv").columns) == 51 - is_names
+    assert len(read_matrix(tmp_path / "m.csv", row_names=False).columns) == 51
+
+
+@pytest.mark.parametrize("text", ["n,a,b,c\nx,1,2,3\n", "n,a\nx,1\ny,2\n", "n,a,b\nx,1,1\ny,1,1\n"])
+def test_the_smallest_matrices_have_one_component(tmp_path, text):
+    (tmp_path / "m.csv").write_text(text)
+    assert run("factor", tmp_path / "m.csv", "-o", tmp_path / "out") == 0
+    product = (
+        table(tmp_path / "out/weights.csv").to_numpy()
+        @ table(tmp_path / "out/components.csv").to_numpy()
+    )
+    np.testing.assert_allclose(product, table(tmp_path / "m.csv"), rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "options", "cause"),
+    [
+        ("m.csv", "n,a,b\nx,1,inf\ny,2,3\n", [], "row 'x', column 'b' is infinite"),
+        ("m.csv", "n,a,b\nx,0,0\ny,0,0\n", [], "no positive"),
+        ("m.csv", "n,a,b\nx,1,-2\ny,-2,1\n", [], "not centred"),
+        ("m.csv", "n,a,b\nx,1,2\ny,2,1\n", ["--family", "normal"], "one of gaussian"),
+        ("m.csv", "n,a,b\nx,1,2\ny,2,1\n", ["--penalty-h", "big"], "one of aic"),
+        ("m.csv", "n,a,b\nx,1,2\ny,2,1\n", ["--layer", "raw"], "no layers"),
+        ("m.npy", "nonsense", [], "cannot be read as a NumPy array"),
+        ("m.mtx", "nonsense", [], "cannot be read as Matrix Market"),
+    ],
+)
+def test_bad_input_gets_one_sentence_and_no_output(tmp_path, capsys, name, text, options, cause):
+    (tmp_path / name).write_text(text)
+    assert run("factor", tmp_path / name, *options, "-o", tmp_path / "out") == 1
+    assert cause in capsys.readouterr().err
+    assert not (tmp_path / "out").exists()
+
+
+def test_fixed_components_need_the_columns():
+    with pytest.raises(InputError, match="lack the columns '400'"):
+        factorise(TRUTH.matrix, fixed=TRUTH.components.iloc[:, 1:])
+
+
+def test_a_component_too_many_is_unstable():
+    summary = factorise(TRUTH.matrix, n_components=5, resamples=5).summary
+    assert summary["lowest_stability"].min() < 0.9 < summary["stability"].max()
+
+
+@pytest.mark.skipif(not SHARED.exists(), reason="the outside data is absent")
+@pytest.mark.parametrize("case", ["carbs_raman", "swimmer", "sigs_pancreas"])
+def test_real_components_are_recovered(case):
+    truth = table(SHARED / case / "components.csv.gz").to_numpy()
+    model = BestRankNMF().fit(table(SHARED / case / "matrix.csv.gz"))
+    assert model.n_components_ == len(truth)
+    assert cosines(truth, model.components_).min() > 0.95
