@@ -88,6 +88,24 @@ def test_noise_outside_the_families_adds_no_components(kind):
     assert BestRankNMF().fit(weights @ parts + 0.3 * noise).n_components_ == 4
 
 
+def test_one_odd_row_does_not_hide_the_components():
+    rng, weights, parts = factors(3, (60, 2000), sparsity=3)
+    mean = weights @ parts / 40
+    mean[0] *= rng.gamma(0.1, 100, 2000)
+    assert cosines(parts, BestRankNMF().fit(rng.poisson(mean)).components_).round(1).tolist() == [
+        1,
+        1,
+        1,
+    ]
+
+
+def test_a_penalty_that_empties_every_part_leaves_evidence():
+    X = counts(shape=(8, 6))[0]
+    model = BestRankNMF(2, family="gaussian", dispersion=1.0, penalty_h=1e9).fit(X)
+    assert not model.components_.any()
+    assert not model.evidence(X).worth.any()
+
+
 @pytest.mark.parametrize("level", [0.03, 5])
 def test_noise_alone_has_rank_one(level):
     assert BestRankNMF().fit(np.random.default_rng(0).poisson(level, (300, 200))).n_components_ == 1

@@ -106,6 +106,17 @@ class SparseGLM(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         is_signed = np.r_[[not is_bounded] * n_kept, [not self.positive] * X.shape[1]].astype(bool)
         cap = X.shape[1] if X.shape[1] < n - n_kept else int(n // 2)
 
+        if (
+            kind.name == "gaussian"
+            and link == "identity"
+            and len(X) > 2 * (len(predictors) + len(responses))
+        ):
+            # A few rotated rows have all the same sums of squares.
+            stacked = np.vstack([predictors, responses]) * np.sqrt(weights)
+            root = np.transpose(np.linalg.qr(stacked.T, "r"))
+            predictors, responses = np.split(root, [len(predictors)])
+            weights = np.ones(len(root))
+
         results = []
         with use_threads():
             for group in [responses] if self.grouped else responses[:, None]:

@@ -61,7 +61,8 @@ class BestRankNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
     Attributes
     ----------
     components_ : (n_components_, n_features)
-        H, with rows of unit length, the largest contribution first.
+        H, with rows of unit length, the largest contribution first. At a fixed rank, one that
+        an entry penalty has emptied is all zeros.
     n_components_, family_, dispersion_
         The rank, the name of the noise family, and its dispersion in the data's units.
     objective_, objective_trace_
@@ -163,7 +164,7 @@ class BestRankNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         with use_threads():
             observed, n_fixed = self._observed(rows), self._price.n_fixed
             parts = self.components_[:, observed.used_columns]
-            varying = parts.any(axis=1) | (np.arange(len(parts)) < n_fixed)
+            varying = self.components_ @ observed.background == 0
             weights = self._weights(rows)[observed.used_rows] / self.unit_
             sweeps = 8 if observed.is_large else 40
             objective = Objective(

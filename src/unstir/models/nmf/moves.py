@@ -32,7 +32,7 @@ def split(factors: Factors, leftover: Leftover, n_fixed: int) -> Factors:
         / np.sqrt(row_shares.sum(axis=0) * column_shares.sum(axis=0) + 1e-30)
     )
     chosen = int(overlap.argmax())
-    tilt = 0.5 * np.tanh(right * np.sqrt(len(right)))
+    tilt = 0.5 * np.tanh(right / (np.sqrt(np.mean(right**2)) + 1e-30))
     weights, parts = (
         np.hstack([weights, weights[:, [chosen]] / 2]),
         np.vstack([parts, parts[chosen] * (1 + tilt)]),

@@ -224,9 +224,9 @@ class Observed:
         is_single = (
             self.is_large and self.is_counts and entries.max() <= _LARGEST_SINGLE_COUNT * self.unit
         )
-        values = mapped(
-            values, lambda x: self._in_units(x, np.float32 if is_single else np.float64)
-        )
+        dtype = np.float32 if is_single else np.float64
+        if self.unit != 1 or values.dtype != dtype or missing is not None:
+            values = mapped(values, lambda x: self._in_units(x, dtype))
         self.lowest = float(values.min())
 
         rows = Rows(values, weights, missing)

@@ -1,5 +1,7 @@
 """What a fit leaves over, and whether that holds more than noise."""
 
+from collections.abc import Callable
+from functools import partial
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -12,7 +14,7 @@ from unstir.engine.products import leading_directions
 from unstir.models.nmf.noise import steadied
 from unstir.models.nmf.observed import Factors, Observed
 
-_MOST_CACHED = 1 << 23
+_MOST_KEPT = 1 << 23
 _LARGEST = 6.0  # standard deviations; one wild entry is no component
 
 
@@ -40,6 +42,53 @@ def standardised(observed: Observed, noise: Family, factors: Factors, rows: slic
     return np.asarray(-residuals if noise.link == "inverse" else residuals, np.float32)
 
 
+class _Residuals:
+    """The standardised residuals by blocks of rows, kept only if they are few.
+
+    A row or column that is noisy enough to be a singular direction all by itself would hide the
+    shared ones, so it is scaled down to where it no longer is.
+    """
+
+    def __init__(self, observed: Observed, noise: Family, factors: Factors) -> None:
+        self._compute = partial(standardised, observed, noise, factors)
+        self.blocks = observed.rows.blocks()
+        self._kept: dict[int, Array] = {}
+        n_rows, n_columns = observed.shape
+        by_row = np.zeros(n_rows)
+
+        def measure(i: int) -> Array:
+            residuals = self._compute(self.blocks[i])
+            if n_rows * n_columns <= _MOST_KEPT:
+                self._kept[i] = residuals
+            by_row[self.blocks[i]] = np.einsum("ij,ij->i", residuals, residuals)
+            return np.asarray(np.einsum("ij,ij->j", residuals, residuals))
+
+        by_column = self.summed(measure)
+        self.down = _damping(by_row, 1 + np.sqrt(n_rows / n_columns))
+        self.across = _damping(by_column, 1 + np.sqrt(n_columns / n_rows))
+        for i, residuals in self._kept.items():
+            self._damp(residuals, i)
+
+    def _damp(self, residuals: Array, i: int) -> Array:
+        residuals *= self.down[self.blocks[i], None]
+        residuals *= self.across
+        return residuals
+
+    def __getitem__(self, i: int) -> Array:
+        return self._kept[i] if self._kept else self._damp(self._compute(self.blocks[i]), i)
+
+    def summed(self, work: Callable[[int], Array]) -> Array:
+        """A few blocks at a time, as each result is as long as a row."""
+        n = len(self.blocks)
+        groups = (map_items(work, range(i, min(i + 8, n))) for i in range(0, n, 8))
+        return np.asarray(sum(result for group in groups for result in group), float)
+
+
+def _damping(energies: Array, most: float) -> Array:
+    limit = most * energies.mean() + 1e-30
+    return np.asarray(np.sqrt(limit / np.maximum(energies, limit)), np.float32)
+
+
 def leftover(
     observed: Observed, noise: Family, factors: Factors, count: int, rng: np.random.Generator
 ) -> Leftover:
@@ -48,42 +97,29 @@ def leftover(
     Random signs destroy structure but keep each entry's size. So they show how large a singular
     value this noise makes by itself, even where the family describes it badly.
     """
-    blocks = observed.rows.blocks()
-    n_columns = observed.shape[1]
-    pool = rng.choice(np.array([-1, 1], np.float32), 2 * blocks[0].stop * n_columns)
-    offsets = rng.integers(len(pool) // 2, size=len(blocks))
-    cache: dict[int, Array] = {}
-    totals = np.zeros(len(blocks))
-
-    def residuals_of(i: int) -> Array:
-        if i in cache:
-            return cache[i]
-        residuals = standardised(observed, noise, factors, blocks[i])
-        totals[i] = np.vdot(residuals, residuals)
-        if observed.n_entries <= _MOST_CACHED:
-            cache[i] = residuals
-        return residuals
+    residuals, n_columns = _Residuals(observed, noise, factors), observed.shape[1]
+    blocks = residuals.blocks
+    signs = rng.choice(np.array([-1, 1], np.float32), 2 * blocks[0].stop * n_columns)
+    offsets, totals = rng.integers(len(signs) // 2, size=len(blocks)), np.zeros(len(blocks))
 
     def apply(stack: Array) -> Array:
         stack = stack.astype(np.float32)
 
         def images(i: int) -> Array:
-            plain = residuals_of(i)
-            flipped = plain * pool[offsets[i] : offsets[i] + plain.size].reshape(plain.shape)
+            plain = residuals[i]
+            totals[i] = np.vdot(plain, plain)
+            flipped = plain * signs[offsets[i] : offsets[i] + plain.size].reshape(plain.shape)
             return np.array([r.T @ (r @ v) for r, v in zip((plain, flipped), stack, strict=True)])
 
-        # A few blocks at a time, as each returns two arrays as long as the rows.
-        groups = [range(i, min(i + 16, len(blocks))) for i in range(0, len(blocks), 16)]
-        return sum(
-            (np.sum(map_items(images, group), axis=0) for group in groups), np.zeros(stack.shape)
-        )
+        return residuals.summed(images)
 
     energies, vectors = leading_directions(apply, n_columns, count, rng, copies=2)
     right = vectors[0].astype(np.float32)
-    left = np.vstack(map_items(lambda i: residuals_of(i) @ right, range(len(blocks))))
-    first, shown = residuals_of(0), slice(min(observed.shape) // 3)
+    left = np.vstack(map_items(lambda i: residuals[i] @ right, range(len(blocks))))
+    first, shown = residuals[0], slice(min(observed.shape) // 3)
     rest = first - left[blocks[0], shown] @ right[:, shown].T
     spans = _span(first, rest), _span(first.T, rest.T)
+    left, right = left / residuals.down[:, None], right / residuals.across[:, None]
     return Leftover(energies[0], left, right, float(totals.sum()), float(energies[1, 0]), spans)
 
 
