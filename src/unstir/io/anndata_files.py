@@ -2,9 +2,11 @@
 
 import warnings
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from unstir.io.files import reading
+from unstir.io.on_disk import RowsOnDisk
 
 
 def read_h5ad(path: Path) -> Any:
@@ -13,3 +15,42 @@ def read_h5ad(path: Path) -> Any:
     with reading(path, "AnnData"), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about repeated names and old layouts; both are handled
         return anndata.read_h5ad(path)
+
+
+def open_anndata(path: Path) -> Any:
+    """An .h5ad file or a zarr store, with the attributes of an AnnData but its matrices on disk.
+
+    A matrix that is stored by columns cannot be read by rows, so it is loaded when first used.
+    """
+    import anndata
+    import h5py
+    import zarr
+
+    with reading(path, "AnnData"), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        store: Any = zarr.open_group(path, mode="r") if path.is_dir() else h5py.File(path)
+        if store.attrs.get("encoding-type") != "anndata":
+            return read_h5ad(path)  # only anndata knows its layouts from before version 0.8
+        read = anndata.io.read_elem
+        obs, var = read(store["obs"]), read(store["var"])
+
+        def matrix(stored: Any, n_columns: int = len(var)) -> Any:
+            kind = None if stored is None else stored.attrs.get("encoding-type")
+            if kind == "csc_matrix":
+                return anndata.io.sparse_dataset(stored)
+            known = kind in ("array", "csr_matrix")
+            return RowsOnDisk(path, stored, (len(obs), n_columns)) if known else None
+
+        def spatial(slot: str) -> dict[str, Any]:
+            return {key: read(store[slot][key]) for key in store.get(slot, ()) if "spatial" in key}
+
+        raw = None
+        if "raw/var" in store:
+            genes = read(store["raw/var"])
+            raw = SimpleNamespace(X=matrix(store.get("raw/X"), len(genes)), var=genes)
+        uns = {"spatial": list(store["uns/spatial"])} if "uns/spatial" in store else {}
+        if "uns/spatialdata_attrs" in store:
+            uns["spatialdata_attrs"] = read(store["uns/spatialdata_attrs"])
+        layers = {name: matrix(store["layers"][name]) for name in store.get("layers", ())}
+        slots = {"obsm": spatial("obsm"), "obsp": spatial("obsp"), "layers": layers, "uns": uns}
+        return SimpleNamespace(X=matrix(store.get("X")), obs=obs, var=var, raw=raw, **slots)

@@ -1,15 +1,16 @@
 """Open users' files, and turn a reader's failure into one sentence."""
 
+import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import charset_normalizer
-import pyarrow as pa
+from xopen import xopen
 
 from unstir.errors import InputError
 
-_COMPRESSED = (".gz", ".bz2", ".zst")
+_COMPRESSED = (".gz", ".bz2", ".xz")
 
 
 def file_kind(path: Path) -> str:
@@ -33,9 +34,9 @@ def reading(path: Path, what: str) -> Iterator[None]:
 
 
 def read_bytes(path: Path) -> bytes:
-    """The file's content, decompressed if its name says so."""
-    with reading(path, "a file"), pa.input_stream(str(path)) as stream:
-        return bytes(stream.read())
+    """The file's content, decompressed if the content, not the name, calls for it."""
+    with reading(path, "a file"), xopen(io.BytesIO(path.read_bytes()), "rb", threads=0) as stream:
+        return stream.read()
 
 
 def read_text(path: Path) -> str:

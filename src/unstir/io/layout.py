@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from itertools import islice, pairwise
 from typing import NamedTuple
 
-import clevercsv
-
 from unstir.io.numbers import MISSING, looks_numeric
 
 _HEAD_LINES = 40
@@ -44,10 +42,17 @@ def find_delimiter(text: str) -> str:
     candidates = [
         mark for mark in ",;\t|" if 2 * sum(mark in line for line in unquoted) > len(lines)
     ]
+    if not candidates:  # one column of names may hold spaces too
+        is_spaced = all(
+            sum(map(looks_numeric, line.split())) > 1 or '" ' in line for line in lines[-1:]
+        )
+        return " " if is_spaced else "\t"
     if len(candidates) == 1:
         return candidates[0]
-    dialect = clevercsv.Detector().detect(sample, delimiters=candidates or [" "]) if lines else None
-    return dialect.delimiter if dialect and dialect.delimiter else "\t"
+    import clevercsv
+
+    dialect = clevercsv.Detector().detect(sample, delimiters=candidates)
+    return str(dialect.delimiter) if dialect and dialect.delimiter else candidates[-1]
 
 
 def find_layout(text: str, delimiter: str, header: bool | None) -> Layout | None:
@@ -71,7 +76,10 @@ def find_layout(text: str, delimiter: str, header: bool | None) -> Layout | None
         first += 1
     top, above = lines[first], lines[first - 1] if first else None
     names, body = top.cells, top.end
-    if above and above.extent == extent - 1 and above.cells[0] and _is_data(top, numeric):
+    is_row = _is_data(top, numeric) or (
+        not numeric and extent > 2 and above and above.end == top.start
+    )
+    if above and above.extent == extent - 1 and above.cells[0] and is_row:
         names, body = ["", *above.cells], top.start  # R leaves out the corner
     elif top.extent == extent - 1 and len(top.cells) == width - 1:
         names = ["", *top.cells]
