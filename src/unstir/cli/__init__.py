@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from unstir import __version__
+from unstir.cli.deconvolve import deconvolve
 from unstir.cli.demo import demo
 from unstir.cli.factor import factor
 from unstir.errors import InputError
@@ -20,6 +21,7 @@ app = typer.Typer(
 COMMANDS: list[Callable[..., None]] = [
     factor,
     demo,
+    deconvolve,
 ]
 for command in COMMANDS:
     app.command()(command)

@@ -1,0 +1,128 @@
+"""`deconvolve`: the workflow's entry point."""
+
+import logging
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from unstir.engine.arrays import Array
+from unstir.engine.blocks import use_threads
+from unstir.errors import InputError, listing
+from unstir.spatial.genes import SharedGenes, match_genes
+from unstir.spatial.inputs import cells_per_spot, load_reference, load_slide, with_layout
+from unstir.spatial.pipeline import Settings, run_pipeline
+from unstir.spatial.result import Deconvolution
+from unstir.spatial.side_tables import read_genes
+from unstir.spatial.slide import Slide
+
+log = logging.getLogger(__name__)
+
+
+def deconvolve(
+    slide: Any,
+    reference: Any,
+    labels: Any = None,
+    *,
+    label_column: str | None = None,
+    layer: str | None = None,
+    coordinates: Any = None,
+    adjacency: Any = None,
+    sections: Any = None,
+    cell_counts: Any = None,
+    genes: Sequence[str] | str | os.PathLike[str] | None = None,
+    platform: str = "auto",
+    selection: float | None = None,
+    smoothing: float | None = None,
+    max_types: int | None = None,
+    seed: int = 0,
+    key_added: str = "proportions",
+) -> Deconvolution:
+    """Estimate the share of each cell type in each spot.
+
+    Parameters
+    ----------
+    slide, reference : AnnData, DataFrame or path
+        Raw counts. Without `labels`, the reference is a table of one profile for each type.
+    labels : column of `reference.obs`, Series, array or path
+        Each cell's type. `label_column` picks from a table with several columns.
+    layer
+        The slide's layer with the raw counts; by default they are looked for.
+    coordinates, adjacency : array, DataFrame or path
+        By default from `slide.obsp["spatial_connectivities"]` or `slide.obsm["spatial"]`.
+    sections : column of `slide.obs`, Series, array or path
+        The slide of each spot, where several were joined. Usual column names are recognised.
+    cell_counts : column of `slide.obs`, Series, array or path
+        The number of cells in each spot, to be shared out among the types.
+    genes : names or path
+        The genes to use; by default they are chosen.
+    platform
+        "auto" corrects for the difference between the two technologies; "none" does not.
+    selection, smoothing
+        The two strengths. By default held-out genes choose them; 0 turns one off.
+    max_types
+        The most types in a spot; 2 is RCTD's doublet mode.
+    key_added
+        An AnnData slide gains `obsm[key_added]`, a DataFrame, and more under that prefix.
+    """
+    settings = Settings(gene_list(genes), platform, selection, smoothing, max_types, seed)
+    layout = coordinates, adjacency, sections
+    with use_threads():
+        inputs = read_inputs(slide, reference, labels, label_column, layer, layout, cell_counts)
+        result = fit_inputs(inputs, settings)
+    if hasattr(slide, "obsm"):
+        result.store(slide, key_added)
+    return result
+
+
+class Inputs(NamedTuple):
+    """Everything read and matched."""
+
+    slide: Slide
+    shared: SharedGenes
+    labels: Array | None
+    cells: Array | None
+
+
+def gene_list(genes: Sequence[str] | str | os.PathLike[str] | None) -> list[str] | None:
+    """From names, a file of them, or one text with commas between them."""
+    if isinstance(genes, str) and "," in genes and not os.path.isfile(genes):  # noqa: PTH113
+        return [name.strip() for name in genes.split(",")]
+    if isinstance(genes, str | os.PathLike):
+        return read_genes(Path(genes))
+    return None if genes is None else [str(name) for name in genes]
+
+
+def read_inputs(
+    slide_source: Any,
+    reference_source: Any,
+    labels: Any,
+    label_column: str | None,
+    layer: str | None,
+    layout: tuple[Any, Any, Any],
+    cell_counts: Any,
+) -> Inputs:
+    slide, positions = load_slide(slide_source, layer)
+    reference = load_reference(reference_source, labels, label_column)
+    shared = match_genes(slide.counts, reference.counts)
+    spots = shared.slide.counts.rows
+    if slide.counts.may_be_transposed and spots.has_duplicates:
+        repeated = listing(spots[spots.duplicated()].unique())
+        raise InputError(
+            f"{slide.counts.source} names {repeated} more than once; each spot needs its own name."
+        )
+    coordinates, adjacency, sections = layout
+    slide = replace(slide, counts=shared.slide.counts)
+    slide = with_layout(
+        slide, positions if coordinates is None else coordinates, adjacency, sections
+    )
+    cells = None if cell_counts is None else cells_per_spot(slide, cell_counts)
+    return Inputs(slide, shared, reference.labels, cells)
+
+
+def fit_inputs(inputs: Inputs, settings: Settings) -> Deconvolution:
+    result = run_pipeline(inputs.slide, inputs.shared, inputs.labels, settings)
+    if inputs.cells is None:
+        return result
+    return replace(result, cell_counts=result.proportions * inputs.cells)

@@ -1,0 +1,125 @@
+"""Match genes between a slide and a reference, and choose the ones that tell types apart."""
+
+import logging
+from collections.abc import Sequence
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from unstir.engine.arrays import Array
+from unstir.errors import InputError, listing
+from unstir.spatial.counts import Counts, GeneView
+
+log = logging.getLogger(__name__)
+
+MOST_GENES = 1500  # more add time but next to no accuracy
+
+
+class SharedGenes(NamedTuple):
+    """Both sides on their shared genes, in an order that depends on neither file."""
+
+    slide: GeneView
+    reference: GeneView
+    names: pd.Index
+
+
+def _keys(names: pd.Index, any_case: bool) -> pd.Index:
+    keys = names.astype(str).str.strip().str.replace(r"^(ENS[A-Z]*G\d+)\.\d+$", r"\1", regex=True)
+    # R rewrites "HLA-A" as "HLA.A" and "1700x" as "X1700x".
+    loose = r"^X(?=\d)"
+    return (
+        keys.str.upper().str.replace(loose, "", regex=True).str.replace(".", "-")
+        if any_case
+        else keys
+    )
+
+
+def match_genes(slide: Counts, reference: Counts) -> SharedGenes:
+    """Use the orientations and namings that overlap most; letter case counts only if it can."""
+    best: tuple[pd.Index, list[tuple[Counts, pd.Index]]] = pd.Index([]), []
+    best_merit = False, 0
+    for any_case in (False, True):
+        sides = [
+            [(c, _keys(names, any_case)) for c in counts.orientations() for names in c.gene_names]
+            for counts in (slide, reference)
+        ]
+        for left, right in product(*sides):
+            shared = left[1].intersection(right[1]).drop("", errors="ignore")
+            # Rows that are merely numbered overlap too, but are no genes.
+            merit = len(shared) > 1 and not shared.str.isdigit().all(), len(shared)
+            if merit > best_merit:
+                best, best_merit = (shared, [left, right]), merit
+    keys, pair = best
+    if len(keys) < 2:
+        few = "one gene" if len(keys) else "no genes"
+        raise InputError(
+            f"{slide.source} and {reference.source} share {few}: "
+            f"one has {listing(slide.gene_names[0], 2)}, the other "
+            f"{listing(reference.gene_names[0], 2)}; name the genes of both in the same way."
+        )
+    keys = keys[np.argsort(_keys(keys, True).to_numpy(str), kind="stable")]
+    views = []
+    for counts, own in pair:
+        gene_of = keys.get_indexer(own)
+        if len(repeated := own[own.duplicated() & (gene_of >= 0)].unique()):
+            log.warning("%s repeats %s; their counts were added.", counts.source, listing(repeated))
+        views.append(GeneView(counts, np.where(gene_of < 0, len(keys), gene_of), len(keys)))
+    first_column = np.unique(views[0].gene_of, return_index=True)[1][: len(keys)]
+    return SharedGenes(views[0], views[1], pair[0][0].gene_names[0][first_column].astype(str))
+
+
+def given_genes(shared: SharedGenes, wanted: Sequence[str]) -> Array:
+    """Which shared genes the user named, by any name that either side knows."""
+    keys, found = _keys(pd.Index(wanted), True), set()
+    chosen = np.zeros(len(shared.names) + 1, bool)
+    for view in (shared.slide, shared.reference):
+        for names in view.counts.gene_names:
+            own = _keys(names, True)
+            named = own.isin(keys) & (view.gene_of < view.n_genes)
+            chosen[view.gene_of[named]] = True
+            found.update(own[named])
+    if missing := [name for name, key in zip(wanted, keys, strict=True) if key not in found]:
+        log.warning("Not on both the slide and the reference, so not used: %s.", listing(missing))
+    return chosen[:-1]
+
+
+def is_mitochondrial(names: pd.Index) -> Array:
+    """Their share reflects the sample's handling more than its cell types."""
+    return np.asarray(names.str.upper().str.startswith(("MT-", "MT.")))
+
+
+def informative_genes(expected: Array, uncertainty: Array, most: int = MOST_GENES) -> Array:
+    """Let every pair of types take turns to pick the gene that best tells them apart.
+
+    So closely related types get their own markers, however weak. `expected` is each type's counts
+    in a typical spot, and `uncertainty` the variance of that from the reference's sampling.
+    """
+    n_types, n_genes = expected.shape
+    if n_genes <= most:
+        return np.arange(n_genes)
+    noise = expected + 0.25 * expected**2
+    turns = min(most, 4 * most // n_types)
+    best_turn = np.full(n_genes, float(turns))
+    best_score = np.zeros(n_genes)
+    for k in range(n_types):
+        gap = np.maximum(expected[k] - expected - np.sqrt(uncertainty[k] + uncertainty), 0)
+        scores = np.delete(gap**2 / (noise[k] + noise), k, axis=0)
+        best_score = np.maximum(best_score, scores.max(axis=0))
+        for score in scores:
+            top = np.argpartition(-score, turns)[:turns]
+            top = top[np.argsort(-score[top], kind="stable")][: np.count_nonzero(score)]
+            best_turn[top] = np.minimum(best_turn[top], np.arange(len(top)))
+    return np.sort(np.lexsort((-expected.sum(axis=0), -best_score, best_turn))[:most])
+
+
+def top_markers(profiles: pd.DataFrame, n: int) -> list[pd.Index]:
+    """For each type, the genes in which it stands out most from all the others."""
+    values = profiles.to_numpy()
+    second, first = (
+        np.partition(values, -2, axis=0)[-2:] if len(values) > 1 else (0 * values, values)
+    )
+    rival = np.where(values == first, second, first)
+    lead = (values - rival) / (values + rival + values.mean())
+    return [profiles.columns[np.argsort(-row, kind="stable")[:n]] for row in lead]

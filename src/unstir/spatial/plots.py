@@ -1,0 +1,125 @@
+"""Plots of a `Deconvolution`. Each draws on `ax`, or on new axes, and returns them."""
+
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap
+from matplotlib.patches import Patch
+
+from unstir.errors import InputError, listing
+from unstir.report.style import ACCENT, CONTRAST, axes_or_new, colours, plain
+from unstir.spatial.genes import top_markers
+from unstir.spatial.maps import SpotMap
+from unstir.spatial.result import Deconvolution
+
+_maps: WeakKeyDictionary[Deconvolution, SpotMap] = WeakKeyDictionary()
+
+
+def has_map(result: Deconvolution) -> bool:
+    return result.coordinates is not None and bool(
+        np.isfinite(result.coordinates).all(axis=1).any()
+    )
+
+
+def spot_map(result: Deconvolution) -> SpotMap:
+    if result.coordinates is None or not has_map(result):
+        raise InputError("A map needs the spots' positions; pass coordinates to deconvolve.")
+    if result not in _maps:
+        _maps[result] = SpotMap(result.coordinates, result.sections)
+    return _maps[result]
+
+
+def proportion(
+    result: Deconvolution, cell_type: str, ax: Axes | None = None, colorbar: bool = True
+) -> Axes:
+    """Map one type's proportion. The title gives the top of the colour scale."""
+    if cell_type not in result.proportions:
+        raise InputError(f"{cell_type!r} is not one of {listing(result.proportions.columns, 12)}.")
+    ax, values = axes_or_new(ax), result.proportions[cell_type].to_numpy()
+    top = float(np.clip(np.ceil(10 * np.nanquantile(values, 0.998)) / 10, 0.2, 1))
+    drawn = spot_map(result).draw(ax, values, cmap="viridis", vmin=0, vmax=top)
+    ax.set_title(f"{plain(cell_type, 26)}\n0 to {top:.0%}", fontsize=10, y=1)
+    if colorbar:
+        ax.figure.colorbar(drawn, ax=ax, shrink=0.7, label="Share of cells")
+    return ax
+
+
+def categories(where: SpotMap, values: pd.Series, ax: Axes | None = None) -> Axes:
+    """Map a categorical column, with a legend of the categories that occur."""
+    ax, codes = axes_or_new(ax, (7, 4.5)), values.cat.codes.to_numpy()
+    occurring = np.unique(codes[codes >= 0])
+    palette = colours(len(occurring))
+    ranks = np.where(codes < 0, np.nan, np.searchsorted(occurring, codes))
+    where.draw(
+        ax, ranks, average=False, cmap=ListedColormap(palette), vmin=-0.5, vmax=len(palette) - 0.5
+    )
+    names = values.cat.categories[occurring]
+    handles = [Patch(color=c, label=plain(n, 26)) for c, n in zip(palette, names, strict=True)]
+    columns = 1 + len(handles) // 26
+    ax.legend(
+        handles=handles,
+        loc="center left",
+        bbox_to_anchor=(1, 0.5),
+        frameon=False,
+        ncols=columns,
+        fontsize=9,
+    )
+    return ax
+
+
+def dominant_type(result: Deconvolution, ax: Axes | None = None) -> Axes:
+    """Map each spot's most abundant type."""
+    return categories(spot_map(result), result.spots["dominant_type"], ax)
+
+
+def composition(result: Deconvolution, ax: Axes | None = None) -> Axes:
+    """Bars of each type's mean proportion."""
+    ax, means = axes_or_new(ax), result.proportions.mean().sort_values()
+    ax.barh(range(len(means)), 100 * means, color=ACCENT, tick_label=list(map(plain, means.index)))
+    ax.set(xlabel="Mean share of a spot's cells (%)", ylim=(-0.7, len(means) - 0.3))
+    return ax
+
+
+def fit_quality(result: Deconvolution, column: str = "misfit", ax: Axes | None = None) -> Axes:
+    """Map a column of `result.spots`, or without positions, draw its histogram."""
+    ax, values = axes_or_new(ax), result.spots[column].to_numpy(float)
+    title = {"misfit": "Misfit (1 is as expected)", "counts": "Counts used"}.get(column, column)
+    if has_map(result):
+        top = max(float(np.nanquantile(values, 0.99)), 2.0)
+        drawn = spot_map(result).draw(ax, values, cmap="cividis", vmin=0, vmax=top)
+        ax.figure.colorbar(drawn, ax=ax, shrink=0.7, extend="max")
+    else:
+        ax.hist(values[np.isfinite(values)], 40, color=ACCENT)
+        ax.set_ylabel("Spots")
+    ax.set_title(title, fontsize=10, y=1)
+    return ax
+
+
+def markers(result: Deconvolution, per_type: int = 3, ax: Axes | None = None) -> Axes:
+    """A heat map of each type's top markers in the corrected profiles."""
+    ax = axes_or_new(ax, (10, 4))
+    genes = np.concatenate(top_markers(result.profiles, per_type))
+    shown = result.profiles.loc[:, ~result.profiles.columns.duplicated()][pd.unique(genes)]
+    drawn = ax.imshow(
+        shown / shown.max(), cmap="Blues", vmin=0, aspect="auto", interpolation="nearest"
+    )
+    ax.set_xticks(range(shown.shape[1]), [plain(g, 18) for g in shown], rotation=90, fontsize=8)
+    ax.set_yticks(range(len(shown)), list(map(plain, shown.index)), fontsize=9)
+    ax.figure.colorbar(drawn, ax=ax, pad=0.01, label="Relative expression")
+    return ax
+
+
+def tuning(result: Deconvolution, strength: str = "selection", ax: Axes | None = None) -> Axes:
+    """The held-out loss of each strength of "selection" or "smoothing", with the choice marked."""
+    if strength not in result.tuning:
+        raise InputError(f"The strength of {strength} was not tuned in this fit.")
+    ax, curve = axes_or_new(ax), result.tuning[strength]
+    ax.errorbar(curve.index, curve["loss"], curve["error"], color=ACCENT, marker="o")
+    chosen = curve[curve["strength"] == result.chosen[strength]]
+    ax.plot(chosen.index, chosen["loss"], "o", ms=13, mfc="none", color=CONTRAST)
+    ax.set_xticks(curve.index, [f"{value:.2g}" for value in curve["strength"]])
+    ax.set(xlabel=f"Strength of {strength}", ylabel="Excess loss per spot")
+    ax.set_title(f"Chosen: {result.chosen[strength]:.2g}", fontsize=10)
+    return ax

@@ -1,0 +1,53 @@
+"""The files of a deconvolution."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+
+from unstir.engine.blocks import map_items
+from unstir.io.output import OutputFolder, write_table
+from unstir.spatial.result import Deconvolution
+
+FILES = ("proportions.csv", "presence.csv", "spots.csv", "profiles.csv", "deconvolution.h5ad")
+_AS_CSV = ("proportions", "presence", "cell_counts")
+_MOST_VALUES_AS_CSV = 2_000_000  # past this, the lesser tables are in the h5ad only
+
+
+def write_result(result: Deconvolution, folder: OutputFolder) -> None:
+    tables = {
+        name: table
+        for name, table in result.tables().items()
+        if name in _AS_CSV or table.size <= _MOST_VALUES_AS_CSV
+    }
+    tables |= {"spots": result.spots, "profiles": result.profiles, "types": result.types}
+
+    def write(name: str) -> None:
+        table = tables[name]
+        if name == "presence":
+            table = table.astype("Int8")
+        elif name not in ("spots", "profiles", "types"):
+            table = table.round(7)
+        write_table(table, folder.file(f"{name}.csv"))
+
+    map_items(write, list(tables))
+    _write_anndata(result, folder)
+
+
+def _write_anndata(result: Deconvolution, folder: OutputFolder) -> None:
+    """Spots x types, so that scanpy and squidpy plot a type as they would a gene."""
+    from anndata import AnnData
+
+    layers = {name: table.to_numpy(np.float32) for name, table in result.tables().items()}
+    spots = result.spots.rename_axis(None)
+    if result.sections is not None:
+        spots = spots.assign(section=pd.Categorical(result.sections))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # about repeated spot names, which joined slides have
+        data = AnnData(layers.pop("proportions"), spots, result.types.copy(), layers=layers)
+        data.varm["profiles"] = result.profiles.to_numpy()
+        data.uns["genes"] = result.profiles.columns.to_numpy(object)
+        data.uns["params"] = result.chosen
+        if result.coordinates is not None:
+            data.obsm["spatial"] = result.coordinates
+        data.write_h5ad(folder.file("deconvolution.h5ad"))

@@ -1,0 +1,37 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from unstir.cli import main
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    """Other people's data, kept beside the project."""
+    path = Path(__file__).parents[2] / "shared" / "data"
+    if not path.is_dir():
+        pytest.skip("the shared data are not here")
+    return path
+
+
+@pytest.fixture
+def run_command(capsys):
+    """Run `unstir` in this process; return its exit status and what it wrote to stderr."""
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        return stop.value.code, capsys.readouterr().err
+
+    return run
+
+
+@pytest.fixture
+def run_python():
+    def run(code, *arguments):
+        command = [sys.executable, "-c", code, *map(str, arguments)]
+        return subprocess.run(command, capture_output=True, text=True, check=True)
+
+    return run
