@@ -7,6 +7,8 @@ from typing import Annotated
 import typer
 
 from unstir import __version__
+from unstir.cli.assign import assign
+from unstir.cli.cluster import cluster
 from unstir.cli.deconvolve import deconvolve
 from unstir.cli.demo import demo
 from unstir.cli.factor import factor
@@ -20,6 +22,8 @@ app = typer.Typer(
 )
 COMMANDS: list[Callable[..., None]] = [
     factor,
+    cluster,
+    assign,
     demo,
     deconvolve,
 ]

@@ -13,6 +13,7 @@ from unstir.errors import InputError
 DEMOS = {
     "factor": "unstir.cli.factor",
     "spatial": "unstir.cli.deconvolve",
+    "cytometry": "unstir.cli.cluster",
 }
 
 

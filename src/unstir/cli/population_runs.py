@@ -1,0 +1,67 @@
+"""What `cluster` and `assign` share: options, and writing the results."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from unstir.cli.run import Run
+    from unstir.cytometry import Cohort, PopulationModel
+
+WRITES = ["events.csv", "populations.csv", "counts.csv", "percentages.csv"]
+_PLOTTED_EVENTS = 100_000
+
+Events = Annotated[
+    list[Path],
+    typer.Argument(help="FCS files, folders of them, or tables of transformed events."),
+]
+Populations = Annotated[
+    int | None, typer.Option(min=1, help="Cut the merge tree at this many populations.")
+]
+CellTypes = Annotated[
+    Path | None, typer.Option(help="Table with a row per cell type, and hi, lo or dc per marker.")
+]
+WriteFcs = Annotated[
+    bool, typer.Option("--write-fcs", help="Also write FCS files with a Population channel.")
+]
+
+
+def input_files(
+    events: list[Path], compensation: str | None, cell_types: Path | None
+) -> dict[str, object]:
+    """The run's inputs. A folder's files count too, so that none of them is ever replaced."""
+    inside = [
+        file for path in events if path.is_dir() for file in sorted(path.glob("*.[fF][cC][sS]"))
+    ]
+    matrix = (
+        None if not compensation or compensation in ("auto", "file", "none") else Path(compensation)
+    )
+    return {"events": [*events, *inside], "spillover": matrix, "cell_types": cell_types}
+
+
+def write_results(run: "Run", model: "PopulationModel", cohort: "Cohort", write_fcs: bool) -> None:
+    from unstir.cytometry.labelling import label_cohort, write_labelled_fcs
+    from unstir.cytometry.report import build_page, population_table
+    from unstir.io.output import write_table
+
+    with run.stage("labelling"):
+        abundance = label_cohort(model, cohort, run.folder.file("events.csv"))
+    with run.stage("writing"):
+        write_table(population_table(model, abundance), run.folder.file("populations.csv"))
+        write_table(abundance.counts, run.folder.file("counts.csv"))
+        write_table(abundance.percentages, run.folder.file("percentages.csv"))
+        if write_fcs:
+            write_labelled_fcs(model, cohort, run.folder.file)
+    run.chosen |= {
+        "populations": model.n_populations_,
+        "transforms": {marker.name: str(marker.transform) for marker in model.panel_},
+        "cutoffs": model.cutoffs_,
+        "left_out": cohort.left_out,
+        "compensation": {name: sample.compensation for name, sample in cohort.samples.items()},
+        "log_likelihoods": model.learned_.history,
+        "converged": model.learned_.converged,
+    }
+    with run.stage("report"):
+        page = build_page(model, cohort, abundance, cohort.events(_PLOTTED_EVENTS))
+    run.finish(page)

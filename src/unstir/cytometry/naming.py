@@ -1,0 +1,82 @@
+"""Phenotypes such as "CD3+ CD4+ CD8-", and cell types from a table of definitions."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from unstir.cytometry.channels import find_channels
+from unstir.cytometry.fcs import Channel
+from unstir.engine.arrays import Array
+from unstir.errors import InputError, listing
+from unstir.io.tables import read_table
+
+log = logging.getLogger(__name__)
+
+UNKNOWN = "unknown"
+_SPELLINGS = {
+    "hi": ["hi", "high", "+", "++", "pos", "positive", "bright", "1", "+1", "1.0"],
+    "lo": ["lo", "low", "-", "\u2212", "\u2013", "neg", "negative", "-1", "-1.0"],
+    "dim": ["dim", "mid", "int"],
+    "dc": ["dc", "", "any", "na", "nan", "none", "<na>", "0", "0.0"],
+}
+_MEANINGS = {word: meaning for meaning, words in _SPELLINGS.items() for word in words}
+_SIGNS = {"hi": "+", "lo": "-", "dim": "dim"}
+
+Definitions = list[tuple[str, dict[str, str]]]  # a cell type, and the level of each marker it tests
+
+
+def level_names(levels: Array, n_cutoffs: Sequence[int]) -> list[str]:
+    """Below all cutoffs is "lo", above all is "hi", and between is "dim". No cutoff gives ""."""
+    return [
+        "" if not n else "lo" if level == 0 else "hi" if level == n else "dim"
+        for level, n in zip(levels, n_cutoffs, strict=True)
+    ]
+
+
+def phenotype(levels: dict[str, str]) -> str:
+    return " ".join(marker + _SIGNS[level] for marker, level in levels.items() if level)
+
+
+def parse_definitions(table: pd.DataFrame | str | Path, channels: Sequence[Channel]) -> Definitions:
+    """Read a table with a row per cell type and a column per marker. Labels name the markers."""
+    source = "The table of cell types"
+    if not isinstance(table, pd.DataFrame):
+        source, table = str(table), read_table(Path(table))
+    if isinstance(table.index, pd.RangeIndex):
+        table = table.iloc[:, 1:].set_axis(table.iloc[:, 0])
+    found = [find_channels(str(name), channels) for name in table.columns]
+    names = [channels[j[0]].label if len(j) == 1 else None for j in found]
+    if not any(names):
+        known = listing(channel.label for channel in channels)
+        raise InputError(f"{source} needs a column for each marker, such as {known}.")
+    definitions = []
+    for cell_type, *cells in table.itertuples(name=None):
+        tests = {}
+        for heading, name, cell in zip(table.columns, names, cells, strict=True):
+            if (meaning := _MEANINGS.get(str(cell).strip().casefold())) is None:
+                raise InputError(
+                    f"{source}: row {cell_type!r}, column {heading!r} holds {cell!r}; "
+                    "write hi, lo, dim or dc."
+                )
+            if meaning != "dc":
+                tests[name or str(heading)] = meaning
+        definitions.append((str(cell_type), tests))
+    return definitions
+
+
+def warn_of_untestable(definitions: Definitions, with_cutoff: Sequence[str]) -> None:
+    blocked = {name: tests.keys() - with_cutoff for name, tests in definitions}
+    if markers := set().union(*blocked.values()):
+        log.warning(
+            "No population can be called %s, as %s is not among the markers or has no cutoff.",
+            listing(name for name in blocked if blocked[name]),
+            listing(sorted(markers)),
+        )
+
+
+def cell_type(levels: dict[str, str], definitions: Definitions) -> str:
+    """The definition that fits and tests the most markers; among equals, the first."""
+    fitting = [(name, tests) for name, tests in definitions if tests.items() <= levels.items()]
+    return max(fitting, key=lambda pair: len(pair[1]))[0] if fitting else UNKNOWN

@@ -1,0 +1,82 @@
+"""Blood cells with known types, as a flow cytometer would record them."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from unstir.cytometry.fcs import Channel, write_fcs
+from unstir.engine.arrays import Array
+
+MARKERS = "CD3 CD4 CD8 CD45RA CCR7 CD19 CD27 CD56 CD16 CD14 HLA-DR CD11c CD123".split()  # noqa: SIM905
+RARE_TYPE = "plasmacytoid DC"
+_TYPES = {  # the share of the events, and the markers that they carry
+    "naive CD4 T": (0.20, "CD3 CD4 CD45RA CCR7 CD27"),
+    "central memory CD4 T": (0.12, "CD3 CD4 CCR7 CD27"),
+    "effector memory CD4 T": (0.07, "CD3 CD4"),
+    "naive CD8 T": (0.11, "CD3 CD8 CD45RA CCR7 CD27"),
+    "effector CD8 T": (0.08, "CD3 CD8 CD45RA"),
+    "naive B": (0.08, "CD19 CD45RA CCR7 HLA-DR"),
+    "memory B": (0.03, "CD19 CD45RA CCR7 CD27 HLA-DR"),
+    "NK": (0.10, "CD56 CD16 CD45RA"),
+    "classical monocyte": (0.17, "CD14 HLA-DR CD11c"),
+    "non-classical monocyte": (0.03, "CD16 HLA-DR CD11c CD45RA"),
+    "conventional DC": (0.01, "HLA-DR CD11c"),
+    RARE_TYPE: (0.0, "CD123 HLA-DR CD45RA"),
+}
+_CARRIED = np.array([[m in carried.split() for m in MARKERS] for _, carried in _TYPES.values()])
+_BRIGHTNESS = np.geomspace(4000, 30000, len(MARKERS))[np.arange(len(MARKERS)) * 5 % len(MARKERS)]
+_SPILLOVER = (
+    np.eye(len(MARKERS)) + 0.15 * np.eye(len(MARKERS), k=1) + 0.03 * np.eye(len(MARKERS), k=-1)
+)
+_TOP = 262144
+
+
+@dataclass(frozen=True)
+class SimulatedSample:
+    """`intensities` are compensated; `events` are their arcsinh; `types` are the truth."""
+
+    intensities: pd.DataFrame
+    types: pd.Categorical
+
+    @property
+    def events(self) -> pd.DataFrame:
+        return np.arcsinh(self.intensities / 150)
+
+    def write_fcs(self, path: str | Path) -> None:
+        """Write the raw form: with spillover and its keyword, and with time and scatter."""
+        n, detectors = len(self.types), [f"FL{j + 1}-A" for j in range(len(MARKERS))]
+        size = 60000 + 12000 * np.random.default_rng(n).standard_normal((n, 2), np.float32)
+        spilled = self.intensities.to_numpy() @ _SPILLOVER.astype(np.float32)
+        values = np.column_stack(
+            [np.arange(n, dtype=np.float32), size, np.minimum(spilled, _TOP - 1)]
+        )
+        names = zip(["Time", "FSC-A", "SSC-A", *detectors], ["", "", "", *MARKERS], strict=True)
+        spillover = ",".join(map(str, [len(MARKERS), *detectors, *_SPILLOVER.ravel()]))
+        write_fcs(path, values, [Channel(*pair, _TOP) for pair in names], {"spillover": spillover})
+
+
+def simulate_sample(
+    n_events: int = 20_000, *, rare_share: float = 0.005, seed: int = 0
+) -> SimulatedSample:
+    """Twelve cell types on 13 markers, with heavy tails. Their shares vary with the seed."""
+    rng = np.random.default_rng(seed)
+    shares = np.array([share for share, _ in _TYPES.values()]) * rng.lognormal(0, 0.3, len(_TYPES))
+    shares *= (1 - rare_share) / shares.sum()
+    shares[-1] = rare_share
+    types = rng.choice(len(_TYPES), n_events, p=shares)
+    values = np.empty((n_events, len(MARKERS)), np.float32)
+    size = 0.2 * rng.standard_normal(n_events)
+    for j, brightness in enumerate(_BRIGHTNESS):
+        level: Array = np.where(_CARRIED[types, j], brightness, 40)
+        light = level * np.exp(size + 0.35 * rng.standard_t(8, n_events))
+        values[:, j] = light + rng.normal(0, 90, n_events)
+    table = pd.DataFrame(values, columns=MARKERS, copy=False)
+    return SimulatedSample(table, pd.Categorical.from_codes(types, list(_TYPES)))
+
+
+def simulated_cell_types() -> pd.DataFrame:
+    """The definitions of the simulated types."""
+    index = pd.Index(list(_TYPES), name="cell type")
+    return pd.DataFrame(np.where(_CARRIED, "hi", "lo"), index, MARKERS)
