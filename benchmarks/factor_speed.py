@@ -74,7 +74,7 @@ def main():
     for case in arguments.cases:
         matrix, rank, family = cases[case](np.random.default_rng(arguments.seed))
         print(f"{case}: {matrix.shape}, {(matrix != 0).sum() / np.prod(matrix.shape):.0%} filled")
-        BestRankNMF(2, family=family, max_iter=2).fit(matrix[:2500])  # loads the compiled code
+        BestRankNMF(2, family=family).fit_transform(matrix[:2500])  # loads the compiled code
         ours = timed("unstir, rank given", BestRankNMF(rank, family=family), matrix, family)
         search = timed("unstir, nothing given", BestRankNMF(), matrix, family)
         print(f"  choosing the rank and family costs {search / ours:.1f} fits")

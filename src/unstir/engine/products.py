@@ -8,8 +8,9 @@ from scipy import linalg, sparse
 from unstir.engine.arrays import Array, Matrix, kernel_ready
 from unstir.engine.blocks import map_blocks
 from unstir.engine.jit import lean_kernel
+from unstir.engine.vector import at_least, copy
 
-_WORK_PER_BLOCK = 20_000_000
+_WORK_PER_BLOCK = 10_000_000
 _CHUNK = 256  # columns that stay in the cache through all passes
 _KRYLOV_STEPS = 5
 
@@ -41,30 +42,48 @@ def _sparse_times(starts: Array, columns: Array, values: Array, thin: Array, out
                 target[k] += value * source[k]
 
 
-@lean_kernel
 def relax(gram: Array, targets: Array, factor: Array, first: int, passes: int) -> None:
     """Coordinate descent on tr(F' gram F) / 2 - tr(targets' F) over F >= 0, from row `first` on.
 
     All columns share the Gram matrix, so each step runs across them in vector instructions.
     """
-    real, (n_parts, n_columns) = factor.dtype.type, factor.shape
+    sizes = np.diag(gram).copy()
+    overlaps = np.zeros((len(gram), -(-len(gram) // 4) * 4))
+    overlaps[:, : len(gram)] = gram - np.diag(sizes)
+    _relax(overlaps, sizes, targets, factor, first, passes, np.zeros(_CHUNK))
+
+
+@lean_kernel
+def _relax(
+    overlaps: Array,
+    sizes: Array,
+    targets: Array,
+    factor: Array,
+    first: int,
+    passes: int,
+    rest: Array,
+) -> None:
+    last, n_columns = len(factor) - 1, factor.shape[1]
     for start in range(0, n_columns, _CHUNK):
         stop = min(start + _CHUNK, n_columns)
         for _ in range(passes):
-            for part in range(first, n_parts):
-                row, target = factor[part, start:stop], targets[part, start:stop]
-                if not gram[part, part] > 0:
+            for part in range(first, last + 1):
+                if not sizes[part] > 0:
                     continue
+                row, pull = factor[part, start:stop], overlaps[part]
+                copy(targets[part, start:stop], rest)
+                for i in range(0, last + 1, 4):  # four rows a pass, as stores are the limit
+                    a, b, c, d = pull[i], pull[i + 1], pull[i + 2], pull[i + 3]
+                    p, q = factor[i][start:stop], factor[min(i + 1, last)][start:stop]
+                    r, s = (
+                        factor[min(i + 2, last)][start:stop],
+                        factor[min(i + 3, last)][start:stop],
+                    )
+                    for j in range(len(row)):
+                        rest[j] -= a * p[j] + b * q[j] + c * r[j] + d * s[j]
+                scale = 1 / sizes[part]
                 for j in range(len(row)):
-                    row[j] = target[j]
-                for other in range(n_parts):
-                    if other != part:
-                        overlap, source = gram[part, other], factor[other, start:stop]
-                        for j in range(len(row)):
-                            row[j] -= overlap * source[j]
-                scale = real(1) / gram[part, part]
-                for j in range(len(row)):
-                    row[j] = row[j] * scale if row[j] > 0 else real(0)
+                    row[j] = at_least(rest[j] * scale, 0.0)
 
 
 def leading_directions(

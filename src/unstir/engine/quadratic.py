@@ -56,7 +56,7 @@ def _newton_step(factor: Factor, n_free: int) -> None:
 
 @inline
 def _move(
-    hessian: Array, damping: float, parts: Array, factor: Factor, n_free: int, weights: Array
+    hessian: Array, damping: float, factor: Factor, n_free: int, weights: Array
 ) -> tuple[int, float]:
     """Follow the step until a weight reaches zero; return its place (or -1) and the decrease."""
     length, blocked, descent = 1.0, -1, 0.0
@@ -68,8 +68,9 @@ def _move(
         part, change = factor.free[i], length * factor.step[i]
         weights[part] = 0.0 if i == blocked else max(weights[part] + change, 0.0)
         factor.slope[part] += damping * hessian[part, part] * change
-        for k in parts:
-            factor.slope[k] += hessian[part, k] * change
+        row = hessian[part]
+        for k in range(len(row)):  # all of them, as that vectorises; the rest are never read
+            factor.slope[k] += row[k] * change
     return blocked, descent * length * (1 - length / 2)
 
 
@@ -87,6 +88,16 @@ def _most_promising(
     return chosen
 
 
+@inline
+def _insert(part: int, firmness: float, factor: Factor, n_free: int) -> None:
+    """Parts likely to reach zero go last, where their leaving spoils least of the factor."""
+    free, keys, i = factor.free, factor.step, n_free
+    while i and keys[i - 1] < firmness:
+        free[i], keys[i] = free[i - 1], keys[i - 1]
+        i -= 1
+    free[i], keys[i] = part, firmness
+
+
 @routine
 def minimise_quadratic(
     hessian: Array, gradient: Array, parts: Array, damping: float, factor: Factor, weights: Array
@@ -101,14 +112,14 @@ def minimise_quadratic(
     for k in parts:
         slope[k] = gradient[k]
         if weights[k] > 0:
-            free[n_free] = k
+            _insert(k, weights[k] * weights[k] * hessian[k, k], factor, n_free)
             n_free += 1
     n_factored, gained = 0, 0.0
     for _ in range(4 * len(parts) + 4):  # the bound only guards against cycling by rounding
         if not _extend(hessian, damping, factor, n_factored, n_free):
             return np.nan
         _newton_step(factor, n_free)
-        blocked, gain = _move(hessian, damping, parts, factor, n_free, weights)
+        blocked, gain = _move(hessian, damping, factor, n_free, weights)
         gained += gain
         if blocked >= 0:
             n_free, n_factored = n_free - 1, blocked

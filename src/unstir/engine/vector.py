@@ -10,6 +10,10 @@ from numba.extending import overload
 from unstir.engine.arrays import Array
 from unstir.engine.jit import OPTIONS, inline, routine
 
+_MOST_UNTILED = 10  # rows; among fewer, the padding of tiles costs more than they save
+
+Four = tuple[float, float, float, float]
+
 
 def log(x: float) -> float:
     """Natural logarithm of a positive, normal number.
@@ -67,7 +71,7 @@ def project(matrix: Array, rows: Array, n_rows: int, vector: Array, out: Array) 
     """
     last = n_rows - 1
     for i in range(0, n_rows, 4):
-        p, q, r, s = rows[i], rows[min(i + 1, last)], rows[min(i + 2, last)], rows[min(i + 3, last)]
+        p, q, r, s = _four(rows, i, last)
         row_p, row_q, row_r, row_s = matrix[p], matrix[q], matrix[r], matrix[s]
         sum_p = sum_q = sum_r = sum_s = vector.dtype.type(0)
         for j in range(len(vector)):
@@ -84,7 +88,7 @@ def combine(matrix: Array, rows: Array, n_rows: int, weights: Array, out: Array)
     real = out.dtype.type
     last = n_rows - 1
     for i in range(0, n_rows, 4):
-        p, q, r, s = rows[i], rows[min(i + 1, last)], rows[min(i + 2, last)], rows[min(i + 3, last)]
+        p, q, r, s = _four(rows, i, last)
         row_p, row_q, row_r, row_s = matrix[p], matrix[q], matrix[r], matrix[s]
         a, b = real(weights[p]), real(weights[q] * (i + 1 <= last))
         c, d = real(weights[r] * (i + 2 <= last)), real(weights[s] * (i + 3 <= last))
@@ -92,11 +96,30 @@ def combine(matrix: Array, rows: Array, n_rows: int, weights: Array, out: Array)
             out[j] += a * row_p[j] + b * row_q[j] + c * row_r[j] + d * row_s[j]
 
 
+@inline
+def _four(rows: Array, first: int, last: int) -> tuple[int, int, int, int]:
+    return (
+        rows[first],
+        rows[min(first + 1, last)],
+        rows[min(first + 2, last)],
+        rows[min(first + 3, last)],
+    )
+
+
+@inline
+def _plus(sums: Four, factor: float, values: Four) -> Four:
+    a, b, c, d = values
+    return sums[0] + factor * a, sums[1] + factor * b, sums[2] + factor * c, sums[3] + factor * d
+
+
 @routine
 def weighted_gram(
     matrix: Array, rows: Array, n_rows: int, weights: Array, scratch: Array, out: Array
 ) -> None:
     """Set out[r, s] to sum(matrix[r] * weights * matrix[s]) for the first `n_rows` of `rows`."""
+    if n_rows > _MOST_UNTILED:
+        _tiled_gram(matrix, rows, n_rows, weights, out)
+        return
     scaled = scratch[: len(weights)]
     for i in range(n_rows):
         r = rows[i]
@@ -106,3 +129,29 @@ def weighted_gram(
         project(matrix, rows, i + 1, scaled, out[r])
         for earlier in range(i):
             out[rows[earlier], r] = out[r, rows[earlier]]
+
+
+@inline
+def _tiled_gram(matrix: Array, rows: Array, n_rows: int, weights: Array, out: Array) -> None:
+    """Each pass fills a tile of four by four, whose sums stay in registers."""
+    zero = weights.dtype.type(0)
+    for i in range(0, n_rows, 4):
+        down = _four(rows, i, n_rows - 1)
+        row_a, row_b, row_c, row_d = (
+            matrix[down[0]],
+            matrix[down[1]],
+            matrix[down[2]],
+            matrix[down[3]],
+        )
+        for m in range(0, i + 1, 4):
+            across = _four(rows, m, n_rows - 1)
+            p, q, r, s = matrix[across[0]], matrix[across[1]], matrix[across[2]], matrix[across[3]]
+            a = b = c = d = (zero, zero, zero, zero)
+            for j in range(len(weights)):
+                weight, values = weights[j], (p[j], q[j], r[j], s[j])
+                a, b = _plus(a, weight * row_a[j], values), _plus(b, weight * row_b[j], values)
+                c, d = _plus(c, weight * row_c[j], values), _plus(d, weight * row_d[j], values)
+            tile = a, b, c, d
+            for x in range(4):
+                for y in range(4):
+                    out[down[x], across[y]] = out[across[y], down[x]] = tile[x][y]

@@ -33,6 +33,7 @@ def alternate(
     enough: Callable[[list[float]], bool],
     max_iter: int,
     momentum: float = 0.5,
+    plain_sweeps: int = 1,
 ) -> Descent:
     """Sweep until the trace is `enough`.
 
@@ -57,8 +58,9 @@ def alternate(
         last, ahead = (weights, parts), (weights_ahead, _pushed(parts, last[1], push))
         if enough(trace):
             return Descent(Factors(best[0].T, best[1]), trace, True)
-        push = momentum = min(ceiling, 1.1 * momentum)
-        ceiling = min(1.0, 1.02 * ceiling)
+        if len(trace) >= plain_sweeps:
+            push = momentum = min(ceiling, 1.1 * momentum)
+            ceiling = min(1.0, 1.02 * ceiling)
     return Descent(Factors(best[0].T, best[1]), trace, False)
 
 
@@ -68,10 +70,20 @@ def _pushed(new: Array, old: Array, push: float) -> Array:
 
 
 def least_squares_steps(
-    observed: Observed, scales: tuple[Array, Array], n_fixed: int, variance: float = 1.0
+    observed: Observed,
+    scales: tuple[Array, Array],
+    n_fixed: int,
+    variance: float = 1.0,
+    *,
+    rough: bool = False,
 ) -> tuple[Step, Step]:
-    """Steps on the sum of squares of the residual, with its rows and columns scaled."""
-    values = observed.rows.values
+    """Steps on the sum of squares of the residual, with its rows and columns scaled.
+
+    `rough` steps on a large dense matrix use single precision, which doubles their speed.
+    """
+    values, columns = observed.rows.values, observed.columns.values
+    if rough and observed.is_large and isinstance(values, np.ndarray):
+        values, columns = (side.astype(np.float32, copy=False) for side in (values, columns))
     across = (scales[1] ** 2).astype(values.dtype)
     total = float(scales[0] ** 2 @ (mapped(values, np.square) @ across))
 
@@ -81,14 +93,14 @@ def least_squares_steps(
             gram = weighted @ dictionary.T
             targets = kernel_ready(times(matrix, weighted.T).T, np.float64)
             factor = np.array(start, np.float64, order="C")
-            relax(gram, targets, factor, first, 4)
+            relax(gram, targets, factor, first, 3)
             explained = np.einsum("kn,kn->n", factor, 2 * targets - gram @ factor) @ own
             return factor, (total - float(explained)) / variance
 
         return step
 
     down, along = scales[0] ** 2, scales[1] ** 2
-    return step_on(values, down, along, 0), step_on(observed.columns.values, along, down, n_fixed)
+    return step_on(values, down, along, 0), step_on(columns, along, down, n_fixed)
 
 
 @dataclass
@@ -119,14 +131,18 @@ class Objective:
     def descend(self, factors: Factors, goal: float | None = None) -> Descent:
         """Sweep until the gain is below the tolerance, or a `goal` is seen to be out of reach."""
         least = self.tolerance * factors.rank * sum(self.observed.shape)
+        is_plain = isinstance(self.noise, Gaussian) and self.noise.link == "identity"
+
+        # On a large matrix a sweep is too dear to be made only to confirm that gains are dwindling.
+        dwindled = least * self.observed.is_large * (1 if is_plain else 3)
 
         def enough(trace: list[float]) -> bool:
             if len(trace) < 3:
-                return False
+                return len(trace) == 2 and not is_plain and trace[0] - trace[1] < dwindled
             gain = (trace[-3] - trace[-1]) / 2
-            return gain <= least or (goal is not None and trace[-1] - goal > _PATIENCE * gain)
+            is_hopeless = goal is not None and trace[-1] - goal > _PATIENCE * gain
+            return gain <= least or is_hopeless or trace[-2] - trace[-1] < min(dwindled, 0.7 * gain)
 
-        is_plain = isinstance(self.noise, Gaussian) and self.noise.link == "identity"
         if any(self.entry_prices):
             descent = alternate(self._newton_steps(), factors, enough, self.max_iter, momentum=0.0)
         elif is_plain and not self.observed.rows.is_weighted:
@@ -134,7 +150,10 @@ class Objective:
             steps = least_squares_steps(self.observed, scales, self.n_fixed, self.noise.dispersion)
             descent = alternate(steps, factors, enough, self.max_iter)
         else:
-            descent = alternate(self._newton_steps(), factors, enough, self.max_iter)
+            # An early push is often undone, which a large matrix can ill afford.
+            plain_sweeps = 3 if self.observed.is_large else 1
+            steps = self._newton_steps()
+            descent = alternate(steps, factors, enough, self.max_iter, plain_sweeps=plain_sweeps)
         self.n_sweeps += len(descent.trace)
         return descent
 

@@ -337,11 +337,13 @@ class BestRankNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
 
     def _weights(self, rows: Rows, start: Array | None = None) -> Array:
         values = mapped(rows.values, lambda x: np.divide(x, self.unit_, dtype=self._dtype))
+        is_quadratic = self.noise_.power == 0 and self.link == "identity" and not self.penalty_w_
         fit = replace(rows, values=values).solve(
             self.components_,
             self.noise_,
             None if start is None else start / self.unit_,
             subset=BestSubset(self.penalty_w_) if self.penalty_w_ else None,
+            max_iter=1 if is_quadratic and self._dtype == np.float64 else 100,
             tolerance=1e-2 if self._dtype == np.float32 else 1e-4,
         )
         return fit.weights * self.unit_

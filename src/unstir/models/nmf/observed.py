@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from unstir.engine.arrays import Array, Matrix, dense, kernel_ready
+from unstir.engine.blocks import map_blocks
 from unstir.engine.families import Family, Gaussian
 from unstir.engine.rows import RowFit, solve_rows
 from unstir.errors import InputError
@@ -96,7 +97,12 @@ class Rows:
 
 
 def _by_rows(matrix: Matrix) -> Matrix:
-    return matrix.tocsr() if sparse.issparse(matrix) else np.ascontiguousarray(matrix)
+    if sparse.issparse(matrix):
+        return matrix.tocsr()
+    out = np.empty(matrix.shape, matrix.dtype)
+    # In strips that fit the cache; a transpose in one piece is several times slower.
+    map_blocks(lambda strip: np.copyto(out[:, strip], matrix[:, strip]), matrix.shape[1], 256)
+    return out
 
 
 def stored(matrix: Matrix) -> Array:

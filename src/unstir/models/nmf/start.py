@@ -21,7 +21,7 @@ def fresh_start(
     factors = _nndsvd(observed, scales, rank, rng)
     if len(fixed):
         factors = _with_fixed(factors, fixed, scales[1])
-    steps = least_squares_steps(observed, scales, len(fixed))
+    steps = least_squares_steps(observed, scales, len(fixed), rough=True)
     share = 0.02 * rank * sum(observed.shape) / observed.n_entries
 
     def enough(trace: list[float]) -> bool:
