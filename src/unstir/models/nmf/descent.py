@@ -141,7 +141,9 @@ class Objective:
                 return len(trace) == 2 and not is_plain and trace[0] - trace[1] < dwindled
             gain = (trace[-3] - trace[-1]) / 2
             is_hopeless = goal is not None and trace[-1] - goal > _PATIENCE * gain
-            return gain <= least or is_hopeless or trace[-2] - trace[-1] < min(dwindled, 0.7 * gain)
+            has_dwindled = trace[-2] - trace[-1] < min(dwindled, 0.7 * gain)
+            # Later on, one small gain is more often a push that went astray.
+            return gain <= least or is_hopeless or (has_dwindled and (is_plain or len(trace) == 3))
 
         if any(self.entry_prices):
             descent = alternate(self._newton_steps(), factors, enough, self.max_iter, momentum=0.0)
