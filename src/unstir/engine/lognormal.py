@@ -38,10 +38,11 @@ class LognormalTable(NamedTuple):
 
 def build_table(sigma: float, largest_count: float) -> LognormalTable:
     """Tabulate -log(max(y, 1) * P(y | mean)) for counts up to `largest_count`."""
-    step = min(sigma / 12, 0.1) if sigma < 0.3 else min(sigma / 6, 0.1)
+    step = min(sigma / 7, 0.1)
     n_cells = math.ceil((HIGHEST_OFFSET - LOWEST_OFFSET) / step)
     n_exact = 128 if sigma < 0.15 else 64
-    rows = np.arange(min(int(row_of(largest_count, n_exact)) + 1, 2 * n_exact) + 1)
+    # In two sizes only, so that blocks of rising counts do not each build another.
+    rows = np.arange(n_exact // 2 + 1 if largest_count < n_exact // 2 else 2 * n_exact + 1)
     counts = np.where(rows <= n_exact, rows, n_exact**2 / np.maximum(2 * n_exact - rows, 1e-6))
 
     first, last = (round(reach / step) for reach in _KERNEL_REACH)

@@ -132,6 +132,7 @@ def _propagate(
             for j in range(len(count)):
                 centre[k] += covariance[k, j] * (shift[i, j] + site_shift[j])
         for sweep in range(_SWEEPS):
+            change = 0.0
             for k in range(len(count)):
                 if count[k] == 0:
                     continue
@@ -144,6 +145,7 @@ def _propagate(
                 mean, variance, presence = _tilted(
                     seen, noise + blur, none[k], count[k], size[k], shape, spread
                 )
+                change = max(change, abs(mean - out.mean[i, k]))
                 out.mean[i, k], out.variance[i, k] = max(mean, 0.0), max(variance, 0.0)
                 out.presence[i, k] = presence
                 share = noise / (noise + blur)
@@ -157,3 +159,5 @@ def _propagate(
                 site_precision[k] += added_precision
                 site_shift[k] += added_shift
                 _absorb(covariance, centre, column, k, added_precision, added_shift)
+            if change < prior.blur / 2:
+                break

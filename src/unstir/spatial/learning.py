@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from unstir.engine.arrays import Array
-from unstir.engine.blocks import map_blocks
+from unstir.engine.blocks import map_blocks, map_items
 from unstir.engine.families import PoissonLognormal
 from unstir.engine.rows import proportions_of
 from unstir.spatial.evidence import variance_ratio
@@ -18,6 +18,7 @@ _ADAPTATION_ROUNDS = 2
 _ADAPTATION = 4  # the slide's weight against the reference's, for an average type, at full effect
 _BACKGROUND = 0.15  # the share of counts that all types have in common, at full effect
 _SIGMA_ENTRIES = 60_000
+_SIGMAS = np.geomspace(0.11, 2, 9).tolist()
 _EVEN_SHARE = 0.3  # of the prior frequencies, so that a type that is rare at first can recover
 
 
@@ -91,13 +92,27 @@ def _adapted(
 
 
 def _most_likely_sigma(model: SlideModel, sample: Array) -> PoissonLognormal:
-    """Alternate between the spots' weights and sigma."""
+    """Maximise the profile likelihood: each trial value gets its own fit of the spots.
+
+    Each also needs its own table, so there are few: a walk along a ladder, then a parabola.
+    """
     few = sample[: max(_SIGMA_ENTRIES // sample.shape[1], 32)]
-    family = PoissonLognormal(model.family.dispersion)
-    for _ in range(3):
-        weights = replace(model, family=family).first_fit(few, 0.01).weights
-        mean = (few.sum(axis=1, keepdims=True) * weights @ model.profiles).astype(np.float32)
-        before, family = family, PoissonLognormal.estimated(few, mean, tolerance=0.05)
-        if abs(np.log(family.dispersion / before.dispersion)) < 0.3:
+    losses: dict[int, float] = {}
+
+    def loss(rung: int) -> float:
+        family = PoissonLognormal(_SIGMAS[rung])
+        return float(replace(model, family=family).first_fit(few, 0.03).objective.sum())
+
+    middle = 3
+    while True:
+        untried = [rung for rung in (middle - 1, middle, middle + 1) if rung not in losses]
+        losses |= zip(untried, map_items(loss, untried), strict=True)
+        best = min(losses, key=losses.__getitem__)
+        if best in (0, len(_SIGMAS) - 1):
+            return PoissonLognormal(_SIGMAS[best])
+        if best == middle:
             break
-    return family
+        middle = best
+    below, here, above = (losses[best + side] for side in (-1, 0, 1))
+    offset = (below - above) / (2 * (below - 2 * here + above) + 1e-9)
+    return PoissonLognormal(float(_SIGMAS[best] * (_SIGMAS[1] / _SIGMAS[0]) ** offset))
