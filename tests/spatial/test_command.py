@@ -52,7 +52,7 @@ def test_names_stay_text_and_empty_spots_stay(slide, reference, run_command, tmp
     assert lines[:2] == ['"","<b>$\\x$","\'=1+1","L2/3","NA","T cells, CD4+"', '"spot1",,,,,']
     page = (tmp_path / "out" / "report.html").read_text()
     assert "<b>" not in page
-    assert all("1 spots have no counts" in text for text in (messages, page))
+    assert all("rows are empty: 1." in text for text in (messages, page))
 
 
 def test_an_error_is_one_line_and_leaves_nothing(run_command, tmp_path):

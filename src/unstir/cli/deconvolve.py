@@ -19,8 +19,12 @@ def deconvolve(
     slide: Slide,
     output: Output,
     reference: Annotated[
-        Path, typer.Option(help="Single-cell counts; without --labels, one profile for each type.")
-    ],
+        Path | None,
+        typer.Option(
+            help="Single-cell counts, or without --labels, one profile for each type. "
+            "With none, the slide's own parts are found."
+        ),
+    ] = None,
     labels: Annotated[
         str | None, typer.Option(help="Each cell's type: a file, or a column of the reference.")
     ] = None,
@@ -47,6 +51,7 @@ def deconvolve(
         float | None, typer.Option(help="Strength of smoothing, 0 or more. [default: chosen]")
     ] = None,
     max_types: Annotated[int | None, typer.Option(help="The most types in one spot.")] = None,
+    discover: Annotated[bool, typer.Option(help="Add types that the reference lacks.")] = False,
     seed: Seed = 0,
     threads: Threads = None,
     quiet: Quiet = False,
@@ -56,11 +61,11 @@ def deconvolve(
 
     from unstir.cli.run import running
     from unstir.spatial.api import fit_inputs, gene_list, read_inputs
-    from unstir.spatial.pipeline import Settings
     from unstir.spatial.report import deconvolution_page
+    from unstir.spatial.settings import Settings
     from unstir.spatial.writing import FILES, write_result
 
-    settings = Settings(gene_list(genes), platform, selection, smoothing, max_types, seed)
+    settings = Settings(gene_list(genes), platform, selection, smoothing, max_types, seed, discover)
     inputs = {"slide": slide, "reference": reference, "coords": coords, "adjacency": adjacency}
     named = {"labels": labels, "sections": sections, "cell_counts": cell_counts, "genes": genes}
     with running(

@@ -10,10 +10,12 @@ from typing import Any, NamedTuple
 from unstir.engine.arrays import Array
 from unstir.engine.blocks import use_threads
 from unstir.errors import InputError, listing
-from unstir.spatial.genes import SharedGenes, match_genes
+from unstir.spatial.genes import SharedGenes, match_genes, own_genes
 from unstir.spatial.inputs import cells_per_spot, load_reference, load_slide, with_layout
-from unstir.spatial.pipeline import Settings, run_pipeline
+from unstir.spatial.panel import choose_panel
+from unstir.spatial.pipeline import run_pipeline
 from unstir.spatial.result import Deconvolution
+from unstir.spatial.settings import Settings
 from unstir.spatial.side_tables import read_genes
 from unstir.spatial.slide import Slide
 
@@ -22,7 +24,7 @@ log = logging.getLogger(__name__)
 
 def deconvolve(
     slide: Any,
-    reference: Any,
+    reference: Any = None,
     labels: Any = None,
     *,
     label_column: str | None = None,
@@ -36,6 +38,7 @@ def deconvolve(
     selection: float | None = None,
     smoothing: float | None = None,
     max_types: int | None = None,
+    discover: bool = False,
     seed: int = 0,
     key_added: str = "proportions",
 ) -> Deconvolution:
@@ -45,6 +48,7 @@ def deconvolve(
     ----------
     slide, reference : AnnData, DataFrame or path
         Raw counts. Without `labels`, the reference is a table of one profile for each type.
+        Without a reference, the slide's own parts are found.
     labels : column of `reference.obs`, Series, array or path
         Each cell's type. `label_column` picks from a table with several columns.
     layer
@@ -63,10 +67,12 @@ def deconvolve(
         The two strengths. By default held-out genes choose them; 0 turns one off.
     max_types
         The most types in a spot; 2 is RCTD's doublet mode.
+    discover
+        Add types that the slide has and the reference lacks.
     key_added
         An AnnData slide gains `obsm[key_added]`, a DataFrame, and more under that prefix.
     """
-    settings = Settings(gene_list(genes), platform, selection, smoothing, max_types, seed)
+    settings = Settings(gene_list(genes), platform, selection, smoothing, max_types, seed, discover)
     layout = coordinates, adjacency, sections
     with use_threads():
         inputs = read_inputs(slide, reference, labels, label_column, layer, layout, cell_counts)
@@ -104,8 +110,13 @@ def read_inputs(
     cell_counts: Any,
 ) -> Inputs:
     slide, positions = load_slide(slide_source, layer)
-    reference = load_reference(reference_source, labels, label_column)
-    shared = match_genes(slide.counts, reference.counts)
+    if reference_source is not None:
+        reference = load_reference(reference_source, labels, label_column)
+        shared, labels = match_genes(slide.counts, reference.counts), reference.labels
+    elif labels is None:
+        shared = own_genes(slide.counts)
+    else:
+        raise InputError("Labels belong to the cells of a reference; give one with --reference.")
     spots = shared.slide.counts.rows
     if slide.counts.may_be_transposed and spots.has_duplicates:
         repeated = listing(spots[spots.duplicated()].unique())
@@ -118,11 +129,17 @@ def read_inputs(
         slide, positions if coordinates is None else coordinates, adjacency, sections
     )
     cells = None if cell_counts is None else cells_per_spot(slide, cell_counts)
-    return Inputs(slide, shared, reference.labels, cells)
+    return Inputs(slide, shared, labels, cells)
 
 
 def fit_inputs(inputs: Inputs, settings: Settings) -> Deconvolution:
-    result = run_pipeline(inputs.slide, inputs.shared, inputs.labels, settings)
+    if inputs.shared.reference is inputs.shared.slide:
+        from unstir.spatial.reference_free import panel_from_slide  # scikit-learn is slow to import
+
+        panel = panel_from_slide(inputs.shared, settings)
+    else:
+        panel = choose_panel(inputs.shared, inputs.labels, settings)
+    result = run_pipeline(inputs.slide, panel, settings)
     if inputs.cells is None:
         return result
     return replace(result, cell_counts=result.proportions * inputs.cells)

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from unstir.engine.arrays import Array
+from unstir.engine.blocks import map_blocks
 from unstir.errors import InputError, listing
 from unstir.spatial.counts import Counts, GeneView
 
@@ -70,6 +71,18 @@ def match_genes(slide: Counts, reference: Counts) -> SharedGenes:
     return SharedGenes(views[0], views[1], pair[0][0].gene_names[0][first_column].astype(str))
 
 
+def own_genes(slide: Counts) -> SharedGenes:
+    """Without a reference, a table's rows are its spots unless its columns are barcodes."""
+    forms = slide.orientations()
+    slide = forms[
+        -1 if slide.gene_names[0].str.contains(r"[ACGT]{10}|^\d+x\d+$").mean() > 0.5 else 0
+    ]
+    names = slide.gene_names[0]
+    gene_of, distinct = pd.factorize(names.where(names != ""), sort=True)
+    view = GeneView(slide, np.where(gene_of < 0, len(distinct), gene_of), len(distinct))
+    return SharedGenes(view, view, distinct.astype(str))
+
+
 def given_genes(shared: SharedGenes, wanted: Sequence[str]) -> Array:
     """Which shared genes the user named, by any name that either side knows."""
     keys, found = _keys(pd.Index(wanted), True), set()
@@ -123,3 +136,18 @@ def top_markers(profiles: pd.DataFrame, n: int) -> list[pd.Index]:
     rival = np.where(values == first, second, first)
     lead = (values - rival) / (values + rival + values.mean())
     return [profiles.columns[np.argsort(-row, kind="stable")[:n]] for row in lead]
+
+
+def variable_genes(sample: Array, most: int) -> Array:
+    """The genes whose Pearson residuals from the slide's average vary most, beyond chance."""
+    overall, depth = sample.sum(axis=0) / sample.sum(), sample.sum(axis=1, keepdims=True)
+
+    def excess(genes: slice) -> Array:
+        mean = depth * overall[genes] + 1e-9
+        squares = np.minimum(
+            (sample[:, genes] - mean) ** 2 / (mean + 0.02 * mean**2), len(sample) / 8
+        )
+        return np.asarray((squares.mean(axis=0) - 1) / np.sqrt((2 + 1 / mean).mean(axis=0)))
+
+    scores = np.concatenate(map_blocks(excess, sample.shape[1], 1024))
+    return np.sort(np.argsort(-scores, kind="stable")[:most])

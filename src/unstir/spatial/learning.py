@@ -27,7 +27,7 @@ def learn_model(sample: Array, reference: TypeMeans, gains: Gains, directions: A
     seen, depth = reference.means * gains.factors, sample.sum(axis=1)
     anchor, even = proportions_of(seen), np.full(len(seen), 1 / len(seen))
     overall = proportions_of(sample.sum(axis=0, dtype=float) + 0.5)
-    anchor += _BACKGROUND * min(gains.spread, 1) * (overall - anchor)
+    anchor = with_background(anchor, sample, gains.spread)
     model = SlideModel(
         anchor, directions[:0], PoissonLognormal(0.4), even, even, even, float(np.median(depth))
     )
@@ -38,6 +38,11 @@ def learn_model(sample: Array, reference: TypeMeans, gains: Gains, directions: A
     model = replace(model, directions=directions * np.sqrt(overall))
     model = replace(model, family=_most_likely_sigma(model, sample))
     return _with_composition(model, sample, model.first_fit(sample).proportions, seen.sum(axis=1))
+
+
+def with_background(profiles: Array, sample: Array, platform_spread: float) -> Array:
+    overall = proportions_of(sample.sum(axis=0, dtype=float) + 0.5)
+    return np.asarray(profiles + _BACKGROUND * min(platform_spread, 1) * (overall - profiles))
 
 
 def _with_composition(model: SlideModel, sample: Array, shares: Array, sizes: Array) -> SlideModel:

@@ -114,14 +114,20 @@ def variation_within_types(
     residuals = (cells - sizes * profiles[type_of[chosen]]) / np.sqrt(len(cells) * (sizes + 1e-9))
     spread = np.sqrt(np.einsum("ij,ij->j", residuals, residuals) + 0.1 * profiles.mean(axis=0))
     residuals /= spread
-    basis = residuals[: 2 * _DIRECTIONS].T  # a start that ignores the order of the genes
-    for _ in range(3):
-        basis = np.linalg.qr(residuals.T @ (residuals @ basis.astype(np.float32)))[0]
-    _, lengths, rotation = np.linalg.svd(residuals @ basis, full_matrices=False)
+    lengths, directions = leading_directions(residuals, _DIRECTIONS)
     # Noise alone gives eigenvalues up to about this size (Marchenko and Pastur).
     excess = lengths**2 - 0.7 * (1 + np.sqrt(view.n_genes / len(cells))) ** 2
-    kept = np.flatnonzero(excess > 0)[: min(_DIRECTIONS, view.n_genes // 10)]
-    directions = np.sqrt(excess[kept, None]) * (rotation[kept] @ basis.T)
+    kept = np.flatnonzero(excess > 0)[: view.n_genes // 10]
+    directions = np.sqrt(excess[kept, None]) * directions[kept]
     return np.asarray(
         directions * spread / np.sqrt(proportions_of(reference.n_cells @ reference.means))
     )
+
+
+def leading_directions(matrix: Array, n: int) -> tuple[Array, Array]:
+    """About the first `n` singular values and right vectors, whatever the order of the columns."""
+    basis = matrix[: 2 * n + 2].T
+    for _ in range(3):
+        basis = np.linalg.qr(matrix.T @ (matrix @ basis))[0]
+    _, lengths, rotation = np.linalg.svd(matrix @ basis, full_matrices=False)
+    return lengths[:n], rotation[:n] @ basis.T

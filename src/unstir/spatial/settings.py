@@ -1,0 +1,34 @@
+"""The options that steer a deconvolution."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from unstir.errors import InputError
+
+PLATFORMS = ("auto", "none")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The options of `deconvolve` that steer the fit."""
+
+    genes: Sequence[str] | None = None
+    platform: str = "auto"
+    selection: float | None = None
+    smoothing: float | None = None
+    max_types: int | None = None
+    seed: int = 0
+    discover: bool = False
+
+    def __post_init__(self) -> None:
+        if self.platform not in PLATFORMS:
+            raise InputError(f"platform must be one of {PLATFORMS}, not {self.platform!r}.")
+        limits = {
+            "selection": (0, 1),
+            "smoothing": (0, 1e4),
+            "max_types": (1, 300),
+            "seed": (0, 2**63),
+        }
+        for name, (low, high) in limits.items():
+            if (value := getattr(self, name)) is not None and not low <= value <= high:
+                raise InputError(f"{name} must lie between {low} and {high:g}, not {value}.")

@@ -1,0 +1,47 @@
+import numpy as np
+import pandas as pd
+import pytest
+from anndata import AnnData
+
+from unstir import InputError
+from unstir.spatial import deconvolve, simulate
+
+
+@pytest.mark.parametrize("platform_effect", [0, 1.2])
+def test_a_full_reference_gets_no_warning_and_no_new_type(platform_effect, caplog):
+    slide, reference = simulate(500, 200, platform_effect=platform_effect, seed=4)
+    plain, searched = (deconvolve(slide, reference, "cell_type", discover=d) for d in (False, True))
+    pd.testing.assert_frame_equal(plain.proportions, searched.proportions)
+    assert "lacks:" not in caplog.text
+
+
+def test_a_dropped_type_is_noticed_and_comes_back(caplog):
+    slide, reference = simulate(500, 200, seed=4)
+    without = reference[reference.obs["cell_type"] != "Astrocyte"]
+    deconvolve(slide, without, "cell_type")
+    assert "--discover" in caplog.text
+    result = deconvolve(slide, without, "cell_type", discover=True)
+    assert list(result.types.index[5:]) == ["Unknown 1"]
+    assert result.proportions["Unknown 1"].corr(slide.obsm["truth"]["Astrocyte"]) > 0.9
+    markers = deconvolve(slide, reference, "cell_type").types.loc["Astrocyte", "markers"]
+    assert result.types.loc["Unknown 1", "markers"].split(", ")[0] in markers.split(", ")
+
+
+def test_without_a_reference_the_parts_are_the_types(slide):
+    found = deconvolve(slide).proportions
+    assert found.shape[1] == 5
+    assert min(found.corrwith(truth).max() for _, truth in slide.obsm["truth"].items()) > 0.8
+
+
+def test_noise_has_no_parts():
+    with pytest.raises(InputError, match="no more than noise"):
+        deconvolve(AnnData(np.random.default_rng(0).poisson(3, (200, 60))))
+
+
+def test_parts_follow_the_layers_of_the_olfactory_bulb(shared_data):
+    case = shared_data / "spatial" / "mob_st"
+    found = deconvolve(case / "spatial_counts.csv.gz").proportions
+    layers = pd.get_dummies(pd.read_csv(case / "layers.csv.gz", index_col=0)["layer"], dtype=float)
+    best = {layer: found.corrwith(inside) for layer, inside in layers.items()}
+    assert len({scores.idxmax() for scores in best.values()}) == len(best)
+    assert np.median([scores.max() for scores in best.values()]) > 0.65
