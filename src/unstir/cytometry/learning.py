@@ -70,7 +70,7 @@ def learn(
         markers[j] = markers[j].with_cutoffs((given - scaling.centre[j]) / scaling.unit[j], 1.0)
 
     points = Points(*summarise(events, scaling, pilot, markers, summary_size, rng))
-    most = max(len(points.values) // _EVENTS_PER_COMPONENT, 2)
+    most = -(-len(points.values) // _EVENTS_PER_COMPONENT)
     fit, labels = fit_components(points, min(n_components, most), rng)
     tree = grow_tree(points, labels, markers)
 

@@ -8,13 +8,15 @@ from unstir.cytometry.markers import Marker
 from unstir.engine.arrays import Array
 from unstir.engine.mixture import Points, mean_and_scatter
 
-_DISTINCT = 1.43  # the separation from which two groups are two populations
+_DISTINCT = 1.48  # the separation from which two groups are two populations
+_FEW_VALLEYS, _VALLEY_RISE = 4, 0.11  # more valleys give more chances to look distinct
 _RESOLUTION = 0.1  # added to every SD: smaller differences in expression are no new cell type
 _BORROWED_EVENTS = 10
-_DOUBT = 8.0  # groups of few events look better separated than they are
-_VALLEY_BONUS = 0.8
+_DOUBT = 4.0  # groups of few events look better separated than they are
+_SIZE_POWER = 0.05  # fusing two large groups costs more than leaving one in halves
+_VALLEY_BONUS = 0.95
 _VALLEY_POWER = 0.3
-_VALLEY_SHARE = 0.01  # smaller groups across a valley may be the tail of a large one
+_LARGE_SHARE = 0.01  # smaller groups across a valley may be the tail of a large one
 _TAIL_SHARE = 0.005  # of a group's size; anything smaller must show a dip to stay apart from it
 _TAIL_DIP = 0.9  # the density must fall to this share of the peak before it
 _TAIL_SIGMAS = 1.5  # and by more than counting noise
@@ -53,6 +55,8 @@ class _Groups:
         above = [np.bincount(labels, weights * (values[:, j] > c)) for j, c, _ in valleys]
         self.above = np.reshape(above, (len(valleys), k)).T.copy()
         self.bonuses = _VALLEY_BONUS * np.array([depth for *_, depth in valleys]) ** _VALLEY_POWER
+        self.crowding = max(len(valleys) / _FEW_VALLEYS, 1)
+        self.bonuses /= self.crowding**0.5
         self.total = self.sums[:, 0].sum()
         self.pooled = mean_and_scatter(self.sums, self.d)[1].sum(axis=0) / self.total
         self.means, self.covariances = self._shapes(np.arange(k))
@@ -74,9 +78,9 @@ class _Groups:
         fisher /= np.sqrt(1 + _DOUBT * self.d**0.5 * (1 / self.drawn[a] + 1 / self.drawn[others]))
         counts = self.sums[:, 0]
         sides = np.abs(self.above[others] / counts[others, None] - self.above[a] / counts[a])
-        share = 1 / (self.total / counts[a] + self.total / counts[others])
-        bonus = (sides * self.bonuses).max(axis=1, initial=0) * np.minimum(share / _VALLEY_SHARE, 1)
-        return np.asarray(fisher + bonus)
+        size = 1 / (self.total / counts[a] + self.total / counts[others]) / _LARGE_SHARE
+        bonus = (sides * self.bonuses).max(axis=1, initial=0) * np.minimum(size, 1)
+        return np.asarray(fisher * np.maximum(size, 1) ** _SIZE_POWER + bonus)
 
     def is_tail(self, small: int, large: int) -> bool:
         """Whether the density rises all the way from one group to the other, with no real dip."""
@@ -118,7 +122,8 @@ def grow_tree(points: Points, labels: Array, markers: list[Marker]) -> MergeTree
         others = np.flatnonzero(np.isfinite(table[kept]))
         table[kept, others] = table[others, kept] = groups.separations(kept, others)
 
-    while table.min() <= _DISTINCT:
+    distinct = _DISTINCT + _VALLEY_RISE * np.log(groups.crowding)
+    while table.min() <= distinct:
         merge(*divmod(int(table.argmin()), k))
     peaks: set[tuple[float, ...]] = set()
     while tail := _next_tail(groups, table, peaks):
