@@ -196,6 +196,18 @@ def test_the_most_specific_type_wins_and_untestable_ones_are_not_given(model, ca
         model.with_cell_types(table.replace("dc", "maybe"))
 
 
+def test_cell_types_may_be_named_in_any_column_beside_remarks(model, tmp_path):
+    path = tmp_path / "types.csv"
+    path.write_text("CD3,type,CD19,remarks\nhi,T,lo,checked\nlo,B,hi,\n")
+    assert model.with_cell_types(path).definitions_ == [
+        ("T", {"CD3": "hi", "CD19": "lo"}),
+        ("B", {"CD3": "lo", "CD19": "hi"}),
+    ]
+    path.write_text("CD3,CD19\nhi,lo\nlo,hi\n")
+    with pytest.raises(InputError, match="names every cell type"):
+        model.with_cell_types(path)
+
+
 def test_columns_go_by_name(blood, model):
     shuffled = blood.events.iloc[:, ::-1].assign(note="x")
     assert (model.predict(shuffled) == model.predict(blood.events.to_numpy())).all()

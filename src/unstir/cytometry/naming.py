@@ -44,8 +44,7 @@ def parse_definitions(table: pd.DataFrame | str | Path, channels: Sequence[Chann
     source = "The table of cell types"
     if not isinstance(table, pd.DataFrame):
         source, table = str(table), read_table(Path(table))
-    if isinstance(table.index, pd.RangeIndex):
-        table = table.iloc[:, 1:].set_axis(table.iloc[:, 0])
+    table = _by_cell_type(table, channels, source)
     found = [find_channels(str(name), channels) for name in table.columns]
     names = [channels[j[0]].label if len(j) == 1 else None for j in found]
     if not any(names):
@@ -55,7 +54,7 @@ def parse_definitions(table: pd.DataFrame | str | Path, channels: Sequence[Chann
     for cell_type, *cells in table.itertuples(name=None):
         tests = {}
         for heading, name, cell in zip(table.columns, names, cells, strict=True):
-            if (meaning := _MEANINGS.get(str(cell).strip().casefold())) is None:
+            if (meaning := _meaning(cell)) is None:
                 raise InputError(
                     f"{source}: row {cell_type!r}, column {heading!r} holds {cell!r}; "
                     "write hi, lo, dim or dc."
@@ -64,6 +63,24 @@ def parse_definitions(table: pd.DataFrame | str | Path, channels: Sequence[Chann
                 tests[name or str(heading)] = meaning
         definitions.append((str(cell_type), tests))
     return definitions
+
+
+def _meaning(cell: object) -> str | None:
+    return _MEANINGS.get(str(cell).strip().casefold())
+
+
+def _by_cell_type(table: pd.DataFrame, channels: Sequence[Channel], source: str) -> pd.DataFrame:
+    """The first column of free text names the types. Further ones are remarks."""
+    is_text = [
+        not find_channels(str(name), channels) and not any(_meaning(c) in _SIGNS for c in cells)
+        for name, cells in table.items()
+    ]
+    if isinstance(table.index, pd.RangeIndex):
+        names = table.iloc[:, is_text.index(True)] if any(is_text) else [""]
+        if not all(str(name).strip() for name in names):
+            raise InputError(f"{source} needs a column that names every cell type.")
+        table = table.set_axis(names)
+    return table.loc[:, [not flag for flag in is_text]]
 
 
 def warn_of_untestable(definitions: Definitions, with_cutoff: Sequence[str]) -> None:
