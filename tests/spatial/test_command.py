@@ -32,7 +32,7 @@ def test_help_imports_no_numerical_library(run_python):
 
 
 def test_names_stay_text_and_empty_spots_stay(slide, reference, run_command, tmp_path):
-    names = ["=1+1", "<b>$\\x$", "NA", "T cells, CD4+", "L2/3"]
+    names = ["=1+1", "<b>$\\x$", "None", "T cells, CD4+", "L2/3"]
     reference.obs["cell_type"] = reference.obs["cell_type"].cat.rename_categories(names)
     reference.write_h5ad(tmp_path / "cells.h5ad")
     counts = slide.to_df()
@@ -49,7 +49,7 @@ def test_names_stay_text_and_empty_spots_stay(slide, reference, run_command, tmp
     status, messages = run_command("deconvolve", tmp_path / "slide.csv", *options)
     assert status == 0
     lines = (tmp_path / "out" / "proportions.csv").read_text().splitlines()
-    assert lines[:2] == ['"","<b>$\\x$","\'=1+1","L2/3","NA","T cells, CD4+"', '"spot1",,,,,']
+    assert lines[:2] == ['"","<b>$\\x$","\'=1+1","L2/3","None","T cells, CD4+"', '"spot1",,,,,']
     page = (tmp_path / "out" / "report.html").read_text()
     assert "<b>" not in page
     assert all("rows are empty: 1." in text for text in (messages, page))

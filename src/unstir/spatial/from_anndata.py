@@ -1,6 +1,7 @@
 """Find counts, positions and labels in an AnnData, whether it is in memory or on disk."""
 
 import logging
+import re
 from typing import Any
 
 import numpy as np
@@ -15,22 +16,41 @@ from unstir.spatial.slide import Slide
 log = logging.getLogger(__name__)
 
 _PROBED_ROWS = 64
-_GENE_COLUMN = r"gene|symbol|ensembl|feature_(?:name|id)|^id$|^name$|^_?index$"
-SECTION_COLUMNS = ("library_id", "section", "slide", "slice", "sample_id", "sample", "batch")
+_COUNTS_LAYER = r"'(raw.?|umi.?)?counts?(.?raw)?'"  # other counts are often corrected ones
+GENE_COLUMN = r"gene|symbol|ensembl|feature_(?:name|id)|^id$|^name$|^_?index$"
+_LEAST_SECTION = 10  # spots, on average; a "sample" column may also name each spot
+SECTION_COLUMNS = (
+    "library_id", "section", "slide", "slice", "sample_id", "sample", "orig.ident", "batch",
+)  # fmt: skip
+AXES = [
+    ("pxl_col_in_fullres", "pxl_row_in_fullres"),
+    ("x", "y"),
+    ("imagecol", "imagerow"),
+    ("x_centroid", "y_centroid"),
+    ("center_x", "center_y"),
+    ("xcoord", "ycoord"),
+    ("array_col", "array_row"),
+    ("col", "row"),
+]
 
 
 def counts_of(data: Any, source: str, layer: str | None = None) -> Counts:
-    """The raw counts: a layer named for them, X, `.raw` or another layer, in that order."""
+    """The raw counts: a layer named for them, X, `.raw` or another layer, in that order.
+
+    `.raw` comes first if it has more genes, as the rest was then cut to the variable ones.
+    """
     layers = {f"layer {name!r}": (data.layers[name], data.var) for name in data.layers if name}
     if layer is not None:
         if layer not in data.layers:
             raise InputError(f"{source} has no layer {layer!r}; it has {listing(data.layers)}.")
         places = {f"layer {layer!r}": layers[f"layer {layer!r}"]}
     else:
-        places = {name: layers[name] for name in sorted(layers) if "count" in name.lower()}
+        named = [name for name in layers if re.search(_COUNTS_LAYER, name, re.IGNORECASE)]
+        places = {name: layers[name] for name in sorted(named, key=len)}
         places["X"] = data.X, data.var
         if data.raw is not None:
-            places[".raw"] = data.raw.X, data.raw.var
+            raw = {".raw": (data.raw.X, data.raw.var)}
+            places = raw | places if len(data.raw.var) > len(data.var) else places | raw
         places |= {name: place for name, place in layers.items() if "splice" not in name}
     for name, (matrix, genes) in places.items():
         if matrix is not None and _starts_with_counts(matrix):
@@ -60,26 +80,50 @@ def _by_rows(matrix: Any) -> Any:
 
 
 def _namings(genes: pd.DataFrame) -> tuple[pd.Index, ...]:
-    named = genes.loc[:, genes.columns.astype(str).str.contains(_GENE_COLUMN, case=False)]
+    named = genes.loc[:, genes.columns.astype(str).str.contains(GENE_COLUMN, case=False)]
     columns = [named[c] for c in named if not pd.api.types.is_numeric_dtype(named[c])]
     return tuple(pd.Index(names.astype("string").fillna("")) for names in (genes.index, *columns))
 
 
 def slide_of(data: Any, source: str, layer: str | None = None) -> Slide:
     coordinates = None
-    pairs = [("x", "y"), ("x_centroid", "y_centroid"), ("center_x", "center_y")]
-    pairs.append(("array_col", "array_row"))
     if key := next((key for key in ("spatial", "X_spatial") if key in data.obsm), None):
-        coordinates = np.asarray(data.obsm[key], float)[:, :3]
-    elif pair := next((pair for pair in pairs if set(pair) <= set(data.obs)), None):
-        coordinates = data.obs[list(pair)].to_numpy(float)
+        coordinates = points_of(pd.DataFrame(data.obsm[key]), f"obsm[{key!r}] of {source}")
+    elif axes := axes_of(data.obs.select_dtypes("number")):
+        coordinates = points_of(data.obs[axes], source)
     adjacency = data.obsp.get("spatial_connectivities")
     return Slide(counts_of(data, source, layer), coordinates, _sections(data), adjacency, data.obs)
 
 
+def axes_of(table: pd.DataFrame) -> list[str] | None:
+    """The columns with a usual name for x, y and perhaps z."""
+    names = {str(name).lower(): name for name in table.columns}
+    pair = next((pair for pair in AXES if set(pair) <= set(names)), None)
+    if pair == ("x", "y") and "z" in names:
+        return [names[axis] for axis in "xyz"]
+    return pair and [names[axis] for axis in pair]
+
+
+def points_of(table: pd.DataFrame, source: str) -> Array:
+    """Positions in true proportion, NaN where one is unknown."""
+    table = table.select_dtypes("number")
+    table = table[axes_of(table) or table.columns[:3]]
+    if table.shape[1] < 2:
+        raise InputError(f"{source} must have two or three columns of numbers, for x, y and z.")
+    points = np.array(table.to_numpy(float, na_value=np.nan))
+    if np.isnan(points[:, 2:]).all():
+        points = points[:, :2]
+    placed = np.isfinite(points).all(axis=1)
+    points[~placed] = np.nan
+    is_index = str(table.columns[1]).lower() in ("array_row", "row")
+    if is_index and len(np.unique(points[placed].sum(axis=1) % 2)) == 1:
+        points[:, 1] *= np.sqrt(3)  # Visium numbers its hexagons like a chessboard's black squares
+    return points
+
+
 def _sections(data: Any) -> Array | None:
     """The column that scanpy, squidpy or spatialdata uses to tell slides apart, or one so named."""
-    libraries = set(data.uns.get("spatial", ()))
+    libraries = set(data.uns.get("spatial") or ())
     categorical = data.obs.select_dtypes("category")
     columns = [
         data.uns.get("spatialdata_attrs", {}).get("region_key"),
@@ -87,7 +131,7 @@ def _sections(data: Any) -> Array | None:
         *(name for usual in SECTION_COLUMNS for name in data.obs if str(name).lower() == usual),
     ]
     for name in columns:
-        if name in data.obs and data.obs[name].nunique() > 1:
+        if name in data.obs and 1 < data.obs[name].nunique() <= len(data.obs) / _LEAST_SECTION:
             log.info("Taking the column %r to tell slides apart.", name)
             return np.asarray(data.obs[name].astype(str))
     return None

@@ -3,22 +3,29 @@
 import logging
 import os
 from dataclasses import replace
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from unstir.engine.arrays import Array
 from unstir.errors import InputError
 from unstir.io.anndata_files import open_anndata
 from unstir.io.files import file_kind
-from unstir.io.tables import numeric_columns, read_numbers
-from unstir.spatial.counts import Counts, table_counts
-from unstir.spatial.from_anndata import column_of, counts_of, slide_of
+from unstir.io.tables import numeric_columns
+from unstir.spatial.counts import Counts
+from unstir.spatial.from_anndata import column_of, counts_of, points_of, slide_of
+from unstir.spatial.from_table import from_table, read_counts
 from unstir.spatial.reference import MOST_TYPES, Reference
-from unstir.spatial.side_tables import join, labels_in, positions_in, read_adjacency
+from unstir.spatial.side_tables import (
+    in_one_spelling,
+    join,
+    labels_in,
+    positions_in,
+    read_adjacency,
+)
 from unstir.spatial.slide import Slide
 
 log = logging.getLogger(__name__)
@@ -29,12 +36,12 @@ _R_OBJECTS = (".rds", ".rda", ".rdata", ".h5seurat")
 def _opened(source: Any, name: str) -> tuple[Any, str, Path | None]:
     """An AnnData or Counts, what to call it, and the file of positions that came with it."""
     if isinstance(source, pd.DataFrame):
-        return table_counts(source, name), name, None
+        return from_table(source, name), name, None
     if hasattr(source, "obs"):
         return source, name, None
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"{name.capitalize()} must be an AnnData, a DataFrame or a path.")
-    path = Path(source)
+    path = Path(source).expanduser()
     kind = file_kind(path)
     if kind in _R_OBJECTS:
         raise InputError(f"{path} is an R object; save it as .h5ad, or its counts as CSV.")
@@ -45,7 +52,7 @@ def _opened(source: Any, name: str) -> tuple[Any, str, Path | None]:
 
         matrix = find_matrix(path) if path.is_dir() else path if kind == ".h5" else path.parent
         return read_matrix(matrix), str(path), find_positions(matrix)
-    return table_counts(read_numbers(path, header=True), str(path)), str(path), None
+    return from_table(read_counts(path), str(path)), str(path), None
 
 
 def load_slide(source: Any, layer: str | None = None) -> tuple[Slide, Path | None]:
@@ -59,6 +66,8 @@ def load_slide(source: Any, layer: str | None = None) -> tuple[Slide, Path | Non
 
 def load_reference(source: Any, labels: Any, label_column: str | None = None) -> Reference:
     data, name, _ = _opened(source, "the reference")
+    if labels is None and label_column is not None:
+        labels, label_column = label_column, None
     if labels is None:
         return Reference(_ready_profiles(data, name))
     counts = data if isinstance(data, Counts) else counts_of(data, name)
@@ -66,7 +75,7 @@ def load_reference(source: Any, labels: Any, label_column: str | None = None) ->
     options = counts.orientations()
     table = _side_table(labels, annotations, name)
     joined = join(table, [option.rows for option in options], "labels")
-    return Reference(options[joined.orientation], labels_in(joined, label_column))
+    return Reference(options[joined.orientation], in_one_spelling(labels_in(joined, label_column)))
 
 
 def _ready_profiles(data: Any, name: str) -> Counts:
@@ -81,33 +90,43 @@ def _ready_profiles(data: Any, name: str) -> Counts:
 
 def _side_table(given: Any, annotations: pd.DataFrame, owner: str) -> Any:
     """A path, or a pandas object. Text names a column of the annotations, or else a file."""
-    if isinstance(given, str) and (given in annotations or not Path(given).exists()):
+    if isinstance(given, str) and (given in annotations or not Path(given).expanduser().exists()):
         return column_of(annotations, given, owner).reset_index(drop=True)
     if isinstance(given, str | os.PathLike):
-        return Path(given)
+        return Path(given).expanduser()
     if isinstance(given, dict):
         return pd.Series(given)
-    return given if isinstance(given, pd.Series | pd.DataFrame) else pd.DataFrame(np.asarray(given))
+    return given if isinstance(given, pd.Series | pd.DataFrame) else _listed(given)
+
+
+def _listed(values: Any) -> pd.DataFrame:
+    array = np.asarray(values, object)
+    if array.ndim not in (1, 2):
+        raise InputError(f"{values!r:.40} must be a file, a column, or one value for each row.")
+    return pd.DataFrame(array).infer_objects()
 
 
 def with_layout(slide: Slide, coordinates: Any, adjacency: Any, sections: Any) -> Slide:
     """Add what the user says of the spots' places; it replaces what came with the slide."""
     spots, source = slide.counts.rows, slide.counts.source
-    if isinstance(coordinates, np.ndarray):
-        if coordinates.shape not in ((len(spots), 2), (len(spots), 3)):
-            raise InputError(f"The coordinates are {coordinates.shape}, for {len(spots)} spots.")
-        slide = replace(slide, coordinates=coordinates.astype(float), adjacency=None)
-    elif coordinates is not None:
-        table = coordinates if isinstance(coordinates, pd.DataFrame) else Path(coordinates)
+    if isinstance(coordinates, str | os.PathLike | pd.DataFrame):
+        is_table = isinstance(coordinates, pd.DataFrame)
+        table = coordinates if is_table else Path(coordinates).expanduser()
         points, named, columns = positions_in(join(table, [spots], "positions"))
         annotations = slide.annotations if slide.annotations.shape[1] else columns
         slide = Slide(
             slide.counts, points, slide.sections if named is None else named, None, annotations
         )
+    elif coordinates is not None:
+        table = _listed(coordinates)
+        if table.shape not in ((len(spots), 2), (len(spots), 3)):
+            raise InputError(f"The coordinates are {table.shape}, for {len(spots)} spots.")
+        slide = replace(slide, coordinates=points_of(table, "The coordinates"), adjacency=None)
+    if isinstance(adjacency, str | os.PathLike):
+        adjacency = read_adjacency(Path(adjacency).expanduser(), spots)
+    elif isinstance(adjacency, pd.DataFrame):
+        adjacency = read_adjacency(adjacency, spots)
     if adjacency is not None:
-        if not (sparse.issparse(adjacency) or isinstance(adjacency, np.ndarray)):
-            is_table = isinstance(adjacency, pd.DataFrame)
-            adjacency = read_adjacency(adjacency if is_table else Path(adjacency), spots)
         slide = replace(slide, adjacency=adjacency)
     if sections is not None:
         joined = join(_side_table(sections, slide.annotations, source), [spots], "slide names")
@@ -116,6 +135,8 @@ def with_layout(slide: Slide, coordinates: Any, adjacency: Any, sections: Any) -
 
 
 def cells_per_spot(slide: Slide, given: Any) -> Array:
+    if isinstance(given, Real):
+        given = np.full(len(slide.counts.rows), given)
     table = _side_table(given, slide.annotations, slide.counts.source)
     joined = join(table, [slide.counts.rows], "cell counts")
     if joined.table.shape[1] != 1:
@@ -123,4 +144,6 @@ def cells_per_spot(slide: Slide, given: Any) -> Array:
     cells = numeric_columns(joined.table, Path(joined.name))
     if (cells < 0).any() or np.isinf(cells).any():
         raise InputError(f"{joined.name} has a negative or infinite cell count.")
+    if unknown := int(np.isnan(cells).sum()):
+        log.warning("%s gives no cell count for %d spots.", joined.name, unknown)
     return cells.astype(np.float32)

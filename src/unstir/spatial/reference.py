@@ -57,6 +57,8 @@ def type_means(view: GeneView, labels: Array | None) -> tuple[TypeMeans, Array]:
     """The means, with types sorted by name, and each cell's type (-1 for none)."""
     source, names = view.counts.source, view.counts.rows if labels is None else pd.Index(labels)
     types = names.unique().drop("", errors="ignore").sort_values()
+    if types.str.isdecimal().all():  # cluster numbers
+        types = pd.Index(sorted(types, key=int))
     if not 2 <= len(types) <= MOST_TYPES:
         raise InputError(
             f"{source} has {len(types):,} cell types, and 2 to {MOST_TYPES} are needed; "

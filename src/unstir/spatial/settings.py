@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from numbers import Integral, Real
 
 from unstir.errors import InputError
 
@@ -30,5 +31,14 @@ class Settings:
             "seed": (0, 2**63),
         }
         for name, (low, high) in limits.items():
-            if (value := getattr(self, name)) is not None and not low <= value <= high:
-                raise InputError(f"{name} must lie between {low} and {high:g}, not {value}.")
+            value, is_whole = getattr(self, name), name in ("max_types", "seed")
+            if value is None and name != "seed":
+                continue
+            if (
+                not isinstance(value, Integral if is_whole else Real)
+                or not low <= float(value) <= high
+            ):
+                kind = "be a whole number and " * is_whole
+                raise InputError(
+                    f"{name} must {kind}lie between {low} and {high:g}, not {value!r}."
+                )

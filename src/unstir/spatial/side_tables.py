@@ -12,25 +12,15 @@ from scipy import sparse
 from unstir.engine.arrays import Array, Matrix
 from unstir.errors import InputError, listing
 from unstir.io.files import file_kind
-from unstir.io.numbers import looks_numeric
+from unstir.io.numbers import MISSING, looks_numeric
 from unstir.io.tables import numeric_columns, read_numbers, read_table
-from unstir.spatial.from_anndata import SECTION_COLUMNS, column_of
+from unstir.spatial.from_anndata import SECTION_COLUMNS, axes_of, column_of, points_of
 
 log = logging.getLogger(__name__)
 
 Source: TypeAlias = Path | pd.DataFrame | pd.Series
 
 _LABEL_COLUMN = r"cell.?type|^labels?$|annotation|^type$|^cluster$|^ident$"
-_AXES = [
-    ("pxl_col_in_fullres", "pxl_row_in_fullres"),
-    ("x", "y"),
-    ("imagecol", "imagerow"),
-    ("x_centroid", "y_centroid"),
-    ("center_x", "center_y"),
-    ("xcoord", "ycoord"),
-    ("array_col", "array_row"),
-    ("col", "row"),
-]
 _SPACE_RANGER = ["in_tissue", "array_row", "array_col", "pxl_row_in_fullres", "pxl_col_in_fullres"]
 
 
@@ -50,19 +40,19 @@ def join(source: Source, candidates: Sequence[pd.Index], what: str) -> Joined:
     if isinstance(source, Path):
         table = read_table(source, header=None)
         has_header = table.columns[0] != "1"
-        if any(rows.isin(table.columns).any() for rows in candidates) and table.shape[1] < 50:
+        headings = _loosely(table.columns) if has_header else []
+        if any(_loosely(rows).isin(headings).any() for rows in candidates) and len(headings) < 50:
             table, has_header = read_table(source, header=False), file_kind(source) == ".parquet"
     else:
-        table = pd.DataFrame(source).astype("string").fillna("").astype(object).rename(columns=str)
+        table = pd.DataFrame(source).convert_dtypes().astype("string").fillna("")
+        table = table.map(str.strip).astype(object).rename(columns=str)
         if not isinstance(source.index, pd.RangeIndex):
             table.insert(0, "", source.index.astype(str), allow_duplicates=True)
-    cells = table.to_numpy()
-    overlaps = [[rows.isin(column).sum() for column in cells.T] for rows in candidates]
-    orientation, key = divmod(int(np.argmax(overlaps)), table.shape[1])
-    rows, matched = candidates[orientation], np.max(overlaps)
-    ids = pd.Index(cells[:, key])
+    if table.empty:
+        raise InputError(f"{name} is empty.")
+    matched, orientation, key, ids, rows = _best_match(table, candidates)
     # Numbers may match rows that are merely numbered, by chance.
-    if not matched or (looks_numeric(ids[0]) and ids.has_duplicates):
+    if not matched or (looks_numeric(ids[0]) and (ids.has_duplicates or table.shape[1] == 1)):
         return _by_position(source, table, candidates, name, what)
     table = table.iloc[:, np.arange(table.shape[1]) != key]
     if not ids.equals(rows):
@@ -70,16 +60,57 @@ def join(source: Source, candidates: Sequence[pd.Index], what: str) -> Joined:
     return Joined(table, name, orientation, has_header)
 
 
+def _loosely(names: pd.Index) -> pd.Index:
+    """Without what R does to "10x_ACGT-1", or the "-1" that some tools drop from a barcode."""
+    names = names.astype(str).str.replace(r"[^\w]", ".", regex=True)
+    return names.str.replace(r"^X(?=\d)|\.1$", "", regex=True)
+
+
+def _from_zero(names: pd.Index) -> pd.Index:
+    """R numbers rows from 1 and pandas from 0."""
+    if not (len(names) and names.str.fullmatch(r"[0-9]{1,9}").all()):
+        return names
+    numbers = names.astype(int)
+    is_from_one = np.array_equal(numbers.sort_values(), np.arange(1, len(names) + 1))
+    return (numbers - 1).astype(str) if is_from_one else names
+
+
+def _best_match(
+    table: pd.DataFrame, candidates: Sequence[pd.Index]
+) -> tuple[int, int, int, pd.Index, pd.Index]:
+    """How many rows match, in which orientation and column, and the names of both as matched."""
+    columns = [pd.Index(column) for column in table.to_numpy().T]
+    best = 0, 0, 0, columns[0], candidates[0]
+    for spelling in (pd.Index, _loosely, _from_zero):
+        spelt = [spelling(column) for column in columns]
+        for orientation, rows in enumerate(map(spelling, candidates)):
+            if spelling is not pd.Index and rows.has_duplicates:
+                continue
+            for key, ids in enumerate(spelt):
+                if spelling is _from_zero and len(ids) != len(rows):
+                    continue
+                if (matched := int(rows.isin(ids).sum())) > best[0]:
+                    best = matched, orientation, key, ids, rows
+        if best[0] == len(best[4]):
+            break
+    return best
+
+
 def _reordered(table: pd.DataFrame, ids: pd.Index, rows: pd.Index, name: str) -> pd.DataFrame:
     if len(repeated := ids[ids.duplicated() & ids.isin(rows)].union(rows[rows.duplicated()])):
         raise InputError(f"{name} cannot be matched, as {listing(repeated)} names several rows.")
     known = ids.isin(rows)
+    if not known.all():
+        log.info("%s has %d rows that the counts lack; they were not used.", name, (~known).sum())
     return table[known].set_axis(ids[known]).reindex(rows, fill_value="")
 
 
 def _by_position(
     source: Source, table: pd.DataFrame, candidates: Sequence[pd.Index], name: str, what: str
 ) -> Joined:
+    numbering = pd.RangeIndex(len(table)).astype(str)
+    if table.shape[1] > 1 and _from_zero(pd.Index(table.iloc[:, 0])).equals(numbering):
+        table = table.iloc[:, 1:] if table.columns[0] == "" else table
     first = table.iloc[:, 0]
     has_names = table.shape[1] > 1 and first.is_unique and not looks_numeric(first.iloc[0])
     lengths = [len(rows) for rows in candidates]
@@ -88,9 +119,10 @@ def _by_position(
         if whole.iloc[0, 0] in first.to_numpy():
             return Joined(whole, name, lengths.index(len(whole)), False)
     if has_names or len(table) not in lengths or table.columns[0] == "":
+        needed = min(candidates, key=lambda rows: abs(len(rows) - len(table)))
         raise InputError(
             f"{name} does not fit the counts: it has {len(table):,} rows that start "
-            f"{listing(first, 2)}, but {what} are needed for {listing(candidates[0], 2)}."
+            f"{listing(first, 2)}, but {what} are needed for {listing(needed, 2)}."
         )
     return Joined(table, name, lengths.index(len(table)), True)
 
@@ -108,7 +140,20 @@ def labels_in(joined: Joined, column: str | None) -> Array:
     if table.shape[1] == 0:
         raise InputError(f"{joined.name} names cells but has no column of labels.")
     labels = table.iloc[:, 0] if column is None else column_of(table, column, joined.name)
-    return np.asarray(labels, object)
+    return np.asarray(labels.mask(labels.isin([*MISSING, "<NA>"]), ""), object)
+
+
+def in_one_spelling(labels: Array) -> Array:
+    """Words that differ only in letter case or spacing take their commonest spelling."""
+    usual: dict[str, str] = {}
+    spelling = {
+        label: usual.setdefault(" ".join(label.casefold().split()), label) if label[2:] else label
+        for label in pd.Series(labels).value_counts().index
+    }
+    if merged := [label for label in spelling if spelling[label] != label]:
+        others = listing([spelling[label] for label in merged])
+        log.warning("The labels %s were taken to mean %s.", listing(merged), others)
+    return np.asarray(pd.Series(labels).map(spelling), object)
 
 
 def positions_in(joined: Joined) -> tuple[Array, Array | None, pd.DataFrame]:
@@ -118,18 +163,17 @@ def positions_in(joined: Joined) -> tuple[Array, Array | None, pd.DataFrame]:
         table = table.set_axis(_SPACE_RANGER, axis=1)
     names = {name.lower(): name for name in table.columns}
     sections = next((np.asarray(table[names[n]]) for n in SECTION_COLUMNS if n in names), None)
-    axes = next(([names[x], names[y]] for x, y in _AXES if x in names and y in names), None)
-    if axes is None:
-        axes = [name for name in table.columns if name.lower() not in SECTION_COLUMNS]
+    if (axes := axes_of(table)) is None:
+        axes = [name for name in table.columns if name.lower() not in ("", *SECTION_COLUMNS)]
         if len(axes) != 2:
             raise InputError(
                 f"{joined.name} has the columns {listing(table.columns, 8)}; "
                 "call the two with the positions x and y."
             )
-    elif "x" in names and "z" in names:
-        axes.append(names["z"])
-    coordinates = numeric_columns(table[axes], Path(joined.name))
-    coordinates[~np.isfinite(coordinates).all(axis=1)] = np.nan
+    if table[axes].shape[1] > len(axes):
+        raise InputError(f"{joined.name} has several columns called {listing(axes)}.")
+    values = numeric_columns(table[axes], Path(joined.name))
+    coordinates = points_of(pd.DataFrame(values, columns=axes), joined.name)
     if unplaced := int(np.isnan(coordinates[:, 0]).sum()):
         log.warning(
             "%s gives no position for %d spots; they are not mapped.", joined.name, unplaced
