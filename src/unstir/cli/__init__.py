@@ -11,7 +11,10 @@ from unstir.cli.assign import assign
 from unstir.cli.cluster import cluster
 from unstir.cli.deconvolve import deconvolve
 from unstir.cli.demo import demo
+from unstir.cli.expression import expression
 from unstir.cli.factor import factor
+from unstir.cli.impute import impute
+from unstir.cli.niches import niches
 from unstir.errors import InputError
 
 app = typer.Typer(
@@ -26,6 +29,9 @@ COMMANDS: list[Callable[..., None]] = [
     assign,
     demo,
     deconvolve,
+    impute,
+    niches,
+    expression,
 ]
 for command in COMMANDS:
     app.command()(command)

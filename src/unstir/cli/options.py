@@ -11,3 +11,9 @@ Threads = Annotated[
     int | None, typer.Option(min=1, help="Threads to use; the result is the same. [default: all]")
 ]
 Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Show only warnings and errors.")]
+
+Proportions = Annotated[
+    Path, typer.Argument(help="The folder of a deconvolution, or any table of spots x types.")
+]
+Coords = Annotated[Path | None, typer.Option(help="A table of spot, x and y, if not yet known.")]
+Genes = Annotated[str | None, typer.Option(help="A file of genes, or A,B,C. [default: all]")]

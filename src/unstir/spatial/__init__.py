@@ -1,16 +1,28 @@
-"""Cell-type proportions in the spots of a spatial transcriptomics slide."""
+"""Cell types in the spots of a spatial transcriptomics slide, finer maps, and niches."""
 
 from importlib import import_module
 from typing import Any
 
 from unstir.spatial.api import deconvolve
+from unstir.spatial.expression import expression_by_type
+from unstir.spatial.imputation import Imputation, impute
+from unstir.spatial.niches import Niches, find_niches
 from unstir.spatial.result import Deconvolution
 from unstir.spatial.simulate import simulate
 
-__all__ = ["Deconvolution", "deconvolve", "plots", "simulate"]
+__all__ = [
+    "Deconvolution",
+    "Imputation",
+    "Niches",
+    "deconvolve",
+    "expression_by_type",
+    "find_niches",
+    "impute",
+    "simulate",
+]
 
 
 def __getattr__(name: str) -> Any:
-    if name == "plots":  # matplotlib is slow to import
-        return import_module("unstir.spatial.plots")
+    if name in ("plots", "map_plots"):  # matplotlib is slow to import
+        return import_module(f"unstir.spatial.{name}")
     raise AttributeError(f"module 'unstir.spatial' has no attribute {name!r}")

@@ -1,0 +1,84 @@
+"""Plots of an `Imputation` and of `Niches`. Each draws on `ax` or new axes, and returns them."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from unstir.report.style import ACCENT, CONTRAST, axes_or_new, plain
+from unstir.spatial.composition import Composition
+from unstir.spatial.graph import axis_scales
+from unstir.spatial.imputation import Imputation
+from unstir.spatial.maps import SpotMap
+from unstir.spatial.niches import Niches
+from unstir.spatial.plots import categories
+
+
+def spot_layout(spots: Composition) -> SpotMap:
+    return SpotMap(spots.positions() * axis_scales(spots.positions()), spots.layout.sections)
+
+
+def grid_layout(result: Imputation) -> SpotMap:
+    points = result.points[["x", "y"]].to_numpy() * axis_scales(result.spots.positions())
+    return SpotMap(
+        points, result.points["section"].to_numpy() if "section" in result.points else None
+    )
+
+
+def shaded(where: SpotMap, values: pd.Series, top: float, title: str, ax: Axes | None) -> Axes:
+    ax = axes_or_new(ax)
+    where.draw(ax, values.to_numpy(), cmap="viridis", vmin=0, vmax=top or 1)
+    ax.set_title(title, fontsize=10, y=1)
+    return ax
+
+
+def imputed(result: Imputation, name: str, ax: Axes | None = None) -> Axes:
+    """Map a type's proportion or a gene's expression on the fine grid."""
+    is_type = name in result.proportions or result.expression is None
+    values = (result.proportions if is_type else result.expression)[name]  # type: ignore[index]
+    top = float(values.quantile(0.998))
+    return shaded(grid_layout(result), values, top, f"{plain(name)}\n0 to {top:.2g}", ax)
+
+
+def niche_map(result: Niches, ax: Axes | None = None) -> Axes:
+    """Map each spot's niche."""
+    return categories(spot_layout(result.spots), result.labels["niche"], ax)
+
+
+def niche_make_up(result: Niches, ax: Axes | None = None) -> Axes:
+    """A heat map of each niche's mean proportions."""
+    return _heat_map(100 * result.make_up, "Share of cells (%)", ax, cmap="Blues", vmin=0)
+
+
+def types_together(result: Niches, ax: Axes | None = None) -> Axes:
+    """A heat map of which types occur together (red) or apart (blue)."""
+    top = float(np.clip(result.together.abs().max(axis=None), 0.5, 2))
+    return _heat_map(
+        result.together, "log2 of observed / expected", ax, cmap="RdBu_r", vmin=-top, vmax=top
+    )
+
+
+def niche_number(result: Niches, ax: Axes | None = None) -> Axes:
+    """The ICL of each number of niches, with the best ringed."""
+    ax, (x, y) = axes_or_new(ax), result.tuning.to_numpy().T
+    ax.plot(x, y, "o-", color=ACCENT)
+    ax.plot(x[y.argmin()], y.min(), "o", ms=13, mfc="none", color=CONTRAST)
+    ax.set(xlabel="Niches", ylabel="ICL")
+    return ax
+
+
+def _heat_map(
+    table: pd.DataFrame,
+    label: str,
+    ax: Axes | None,
+    cmap: str,
+    vmin: float,
+    vmax: float | None = None,
+) -> Axes:
+    ax = axes_or_new(ax, (7, 5))
+    drawn = ax.imshow(table, cmap, aspect="auto", interpolation="nearest", vmin=vmin, vmax=vmax)
+    ax.set_xticks(
+        range(table.shape[1]), [plain(name, 22) for name in table], rotation=90, fontsize=9
+    )
+    ax.set_yticks(range(len(table)), [plain(name, 22) for name in table.index], fontsize=9)
+    ax.figure.colorbar(drawn, ax=ax, label=label)
+    return ax

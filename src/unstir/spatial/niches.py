@@ -1,0 +1,127 @@
+"""Niches: groups of spots whose neighbourhoods have a like make-up."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from unstir.engine.arrays import Array
+from unstir.engine.blocks import map_items, use_threads
+from unstir.engine.rows import proportions_of
+from unstir.errors import InputError
+from unstir.spatial.composition import Composition, load_composition
+from unstir.spatial.counts import shuffled
+from unstir.spatial.graph import neighbour_graph
+
+MOST_NICHES = 12
+_SAMPLED_SPOTS = 2000
+_MOST_DIMENSIONS = 6
+_BLUR = (0.035, 0.08)  # in square roots of proportions
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Niches:
+    """Niches are numbered from the largest.
+
+    Attributes
+    ----------
+    labels : spots x (niche, probability)
+    make_up : niches x types
+        The mean proportions of each niche's spots.
+    together : types x types
+        How much more of one type lies around the other than on average, as a log2 ratio.
+    tuning
+        The ICL of each number of niches that was tried; lower is better.
+    spots
+        What the niches were found in.
+    """
+
+    labels: pd.DataFrame
+    make_up: pd.DataFrame
+    together: pd.DataFrame
+    tuning: pd.DataFrame
+    spots: Composition
+
+
+def find_niches(
+    proportions: Any, *, coordinates: Any = None, n_niches: int | None = None, seed: int = 0
+) -> Niches:
+    """Group spots by the composition of their neighbourhoods, with a Gaussian mixture.
+
+    Parameters
+    ----------
+    proportions : Deconvolution, its output folder or AnnData, or a table of spots x types
+    coordinates : array, DataFrame or path
+        Needed if `proportions` has none.
+    n_niches
+        By default chosen.
+    """
+    with use_threads():
+        spots = load_composition(proportions, coordinates)
+        known, table = spots.is_known, spots.proportions
+        if n_niches is not None and not 1 <= n_niches <= min(known.sum(), 100):
+            raise InputError(f"The number of niches must be 1 to {min(known.sum(), 100)}.")
+        own = table.to_numpy()[known]
+        around = _neighbourhoods(spots, own)
+        sample = shuffled(table.index[known], seed)[:_SAMPLED_SPOTS]
+        probabilities, tuning = _mixture(_features(around, sample), sample, n_niches, seed)
+
+    best = probabilities.argmax(axis=1)
+    ranked = pd.Series(best).value_counts().index
+    names = [f"Niche {i + 1}" for i in range(len(ranked))]
+    codes, certainty = np.full(len(table), -1), np.full(len(table), np.nan, np.float32)
+    codes[known], certainty[known] = ranked.get_indexer(best), probabilities.max(axis=1)
+    niche = pd.Categorical.from_codes(codes, names)
+    labels = pd.DataFrame({"niche": niche, "probability": certainty}, table.index)
+    make_up = table.groupby(niche, observed=True).mean().set_axis(names)
+    joint, expected = own.T @ around / len(own), np.outer(own.mean(axis=0), around.mean(axis=0))
+    together = np.log2((joint + joint.T + 1e-6) / (expected + expected.T + 1e-6))
+    return Niches(
+        labels, make_up, pd.DataFrame(together, table.columns, table.columns), tuning, spots
+    )
+
+
+def _neighbourhoods(spots: Composition, own: Array) -> Array:
+    """The mean of one and two steps of averaging with the neighbours."""
+    spots.positions()
+    graph = neighbour_graph(spots.layout, spots.is_known)
+    if graph is None:
+        raise InputError("No spots are neighbours; check the positions.")
+    known = np.flatnonzero(spots.is_known)
+    graph = graph[known][:, known] + sparse.eye_array(len(known), dtype=np.float32)
+    near = proportions_of(graph @ own)
+    return np.asarray((near + proportions_of(graph @ near)) / 2)
+
+
+def _features(around: Array, sample: Array) -> Array:
+    roots = np.sqrt(around)  # gives rare types their due, and is defined at zero
+    roots -= roots[sample].mean(axis=0)
+    axes = np.linalg.svd(roots[sample], full_matrices=False)[2]
+    affordable = np.clip(len(sample) // 100, 2, _MOST_DIMENSIONS)  # covariances need many spots
+    return np.asarray(roots @ axes[: min(affordable, around.shape[1] - 1)].T, float)
+
+
+def _mixture(
+    features: Array, sample: Array, n_niches: int | None, seed: int
+) -> tuple[Array, pd.DataFrame]:
+    from unstir.models.mixture import WeightedGaussianMixture  # scikit-learn is slow to import
+
+    rows = features[sample]
+    # Blurring each spot keeps niches round, and makes fine differences count for nothing.
+    width = np.clip(0.35 * rows[:, 0].std(), *_BLUR)
+    blur = np.tile(width**2 * np.eye(rows.shape[1]), (len(rows), 1, 1))
+
+    def fit(n: int) -> Any:
+        mixture = WeightedGaussianMixture(n, n_init=3, random_state=seed % 2**32)
+        return mixture.fit(rows, sample_covariance=blur)
+
+    numbers = [n_niches] if n_niches else list(range(1, min(MOST_NICHES, len(rows) // 10 + 1) + 1))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # too many components converge slowly, and lose anyway
+        fits = map_items(fit, numbers)
+    scores = [mixture.icl(rows, None, blur) for mixture in fits]
+    tuning = pd.DataFrame({"niches": numbers, "icl": scores})
+    return fits[int(np.argmin(scores))].predict_proba(features), tuning

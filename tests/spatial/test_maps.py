@@ -1,0 +1,137 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.spatial import KDTree
+from sklearn.metrics import adjusted_rand_score
+
+from unstir import InputError
+from unstir.spatial import expression_by_type, find_niches, impute
+from unstir.spatial.outline import Tissue
+
+ROW, COLUMN = np.divmod(np.arange(900), 30)
+LAYOUTS = {
+    "square": np.column_stack([COLUMN, ROW]) * 1.0,
+    "hexagonal": np.column_stack([COLUMN + ROW % 2 / 2, ROW * 0.866]),
+    "irregular": np.random.default_rng(0).uniform(0, 29, (2500, 2)),
+}
+
+
+def gradient(points):
+    share = 0.5 + 0.4 * np.sin(points[:, 0] / 4)
+    return pd.DataFrame({"a": share, "b": 1 - share})
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_holes_and_pieces_are_respected(layout):
+    points = LAYOUTS[layout]
+    points = points[(np.abs(points[:, 0] - 20) > 2) & (np.hypot(*(points - 9).T) > 4)]
+    values = gradient(points)
+    values[points[:, 0] > 20] = [0.0, 1.0]
+    result = impute(values, coordinates=points, spacing=0.25)
+    grid = result.points[["x", "y"]].to_numpy()
+    assert np.hypot(*(grid - 9).T).min() > 3
+    assert np.abs(grid[:, 0] - 20).min() > 1.4
+    inside = np.array([[x, y] for x in np.arange(2, 16, 0.7) for y in np.arange(15, 23, 0.7)])
+    assert KDTree(grid).query(inside)[0].max() < 0.2
+    left = grid[:, 0] < 20
+    assert result.points["piece"][left].mode()[0] not in result.points["piece"][~left].to_numpy()
+    assert result.proportions["a"][~left].max() == 0
+    assert (result.proportions[left] - gradient(grid)[left]).abs().mean(axis=None) < 0.01
+    np.testing.assert_allclose(result.proportions.sum(axis=1), 1, atol=1e-5)
+
+
+@pytest.mark.parametrize("layout", ["square", "hexagonal"])
+def test_only_small_holes_are_filled(layout):
+    points, one, two = LAYOUTS[layout], [155], [465, 466]
+    rest = np.delete(points, one + two, axis=0)
+    assert Tissue(rest).covers(points[one + two]).tolist() == [True, False, False]
+    assert Tissue(rest, 2).covers(points[one + two]).all()
+    assert not Tissue(rest, 0).covers(points[one + two]).any()
+
+
+def test_visium_indices_count_as_true_distances():
+    indices = np.column_stack([2 * COLUMN + ROW % 2, ROW]) * 1.0
+    true = indices * [1, np.sqrt(3)]
+    first, second = (impute(gradient(true), coordinates=xy) for xy in (indices, true))
+    np.testing.assert_allclose(
+        first.points[["x", "y"]] * [1, np.sqrt(3)], second.points[["x", "y"]], atol=1e-9
+    )
+
+
+def test_the_bandwidth_follows_the_noise():
+    points = LAYOUTS["square"]
+    noisy = (gradient(points) + np.random.default_rng(0).normal(0, 0.2, (900, 2))).abs()
+    sharp, broad = (
+        impute(v, coordinates=points).bandwidths["a"] for v in (gradient(points), noisy)
+    )
+    assert broad > 2 * sharp
+
+
+def test_sections_are_imputed_apart():
+    points = LAYOUTS["square"]
+    where = pd.DataFrame(np.vstack([points, points]), columns=["x", "y"]).assign(
+        section=np.repeat(["p", "q"], 900)
+    )
+    result = impute(pd.DataFrame(np.repeat(np.eye(2), 900, axis=0)), coordinates=where, factor=2)
+    assert (result.proportions["0"] == (result.points["section"] == "p")).all()
+
+
+def test_expression_is_nonnegative_and_follows_the_types(slide, clean):
+    genes = ["Gene7", *clean.types.loc["Astrocyte", "markers"].split(", ")]
+    result = impute(clean, slide, genes=genes)
+    assert set(result.expression) == set(genes)
+    assert result.expression.min(axis=None) >= 0
+    raw = slide.to_df().div(slide.to_df().sum(axis=1), axis=0)[genes]
+    np.testing.assert_allclose(result.expression[genes].mean(), raw.mean(), rtol=0.15)
+    assert result.expression[genes[1]].corr(result.proportions["Astrocyte"]) > 0.9
+
+
+def test_limits_are_stated(clean):
+    with pytest.raises(InputError, match="the limit is"):
+        impute(clean, spacing=1e-3)
+    with pytest.raises(InputError, match="--coords"):
+        impute(clean.proportions)
+    with pytest.raises(InputError, match="negative"):
+        impute(clean.proportions - 0.1, coordinates=clean.coordinates)
+
+
+def test_counts_are_shared_out_among_types(slide, clean):
+    marker = clean.types.loc["Astrocyte", "markers"].split(", ")[0]
+    split = expression_by_type(clean, slide.to_df()[::-1].T, [marker, "Gene7"])
+    for gene in (marker, "Gene7"):
+        np.testing.assert_allclose(split[gene].sum(axis=1), slide.to_df()[gene], rtol=1e-5)
+    per_share = split[marker].sum() / clean.proportions.sum()
+    assert per_share.idxmax() == "Astrocyte"
+    assert split.min(axis=None) >= 0
+
+
+@pytest.mark.parametrize("n_niches", [1, 3, 5])
+def test_planted_niches_are_found(n_niches):
+    rng, points = np.random.default_rng(n_niches), LAYOUTS["hexagonal"]
+    planted = (COLUMN * n_niches // 30).astype(int)
+    make_up = 0.5 * np.eye(6)[:n_niches] + 0.5 / 6
+    result = find_niches(pd.DataFrame(rng.multinomial(8, make_up[planted]) / 8), coordinates=points)
+    assert len(result.make_up) == n_niches
+    assert adjusted_rand_score(planted, result.labels["niche"]) > 0.85
+    if n_niches == 5:
+        assert result.together.iloc[0, 0] > 0.5 > 0 > result.together.iloc[0, 4]
+
+
+def test_commands_follow_a_deconvolution(slide, reference, clean, run_command, tmp_path):
+    slide.write_h5ad(counts := tmp_path / "slide.h5ad")
+    reference.write_h5ad(cells := tmp_path / "cells.h5ad")
+    fit, genes = tmp_path / "fit", ("--slide", counts, "--genes", "Gene1,Gene2")
+    run_command("deconvolve", counts, "--reference", cells, "--labels", "cell_type", "-o", fit)
+    for command, *options in (("impute", *genes), ("niches",), ("expression", *genes)):
+        assert run_command(command, fit, *options, "-o", tmp_path / command)[0] == 0
+
+    def saved(name):
+        return pd.read_csv(tmp_path / name, index_col=0)
+
+    np.testing.assert_allclose(
+        saved("impute/proportions.csv"), impute(clean).proportions, atol=1e-5
+    )
+    assert list(saved("impute/expression.csv")) == ["Gene1", "Gene2"]
+    assert list(saved("niches/niches.csv")["niche"]) == list(find_niches(clean).labels["niche"])
+    total = saved("expression/expression_by_type.csv").to_numpy().sum()
+    assert total == pytest.approx(slide[:, ["Gene1", "Gene2"]].X.sum(), rel=1e-5)
