@@ -109,6 +109,17 @@ def test_other_columns_beside_the_counts(slide, reference, clean, tmp_path):
         load_slide(saved(mistyped, tmp_path / "spots.csv"))
 
 
+def test_names_that_are_numbers_or_not_first(slide, tmp_path):
+    counts = slide.to_df()
+    ids = [str(10**18 + 3 * i) for i in range(400)]
+    numbered = saved(counts.set_axis(ids), tmp_path / "a.csv", index_label="cell")
+    last = saved(counts.assign(spot=counts.index), tmp_path / "b.csv", index=False)
+    for path, names in ((numbered, ids), (last, counts.index)):
+        found = load_slide(path)[0].counts
+        assert list(found.rows) == list(names)
+        np.testing.assert_array_equal(found.matrix, counts)
+
+
 @pytest.mark.parametrize("option", [{"max_types": 1.5}, {"selection": "auto"}, {"seed": None}])
 def test_options_of_the_wrong_kind(slide, reference, option):
     with pytest.raises(InputError, match=f"{next(iter(option))} must"):

@@ -43,7 +43,9 @@ def deconvolve(
         str | None, typer.Option(help="The number of cells in each spot: file or column.")
     ] = None,
     genes: Annotated[str | None, typer.Option(help="Genes to use: a file, or A,B,C.")] = None,
-    platform: Annotated[str, typer.Option(help="Platform correction: auto or none.")] = "auto",
+    platform: Annotated[
+        str, typer.Option(help="Platform correction: auto, cvae or none.")
+    ] = "auto",
     selection: Annotated[
         float | None, typer.Option(help="Strength of type selection, 0 to 1. [default: chosen]")
     ] = None,

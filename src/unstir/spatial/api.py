@@ -62,7 +62,8 @@ def deconvolve(
     genes : names or path
         The genes to use; by default they are chosen.
     platform
-        "auto" corrects for the difference between the two technologies; "none" does not.
+        "auto" corrects for the difference between the two technologies; "cvae" does so with
+        the help of SDePER's autoencoder; "none" does not.
     selection, smoothing
         The two strengths. By default held-out genes choose them; 0 turns one off.
     max_types

@@ -1,6 +1,7 @@
 """A table of counts, which may also have columns of labels, positions or other gene names."""
 
 import logging
+import re
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -16,27 +17,41 @@ from unstir.spatial.from_anndata import GENE_COLUMN
 
 log = logging.getLogger(__name__)
 
+_NAMES_HEADING = r"((cell|spot|bin|entity|gene|entrez)s?[ _.]?)?(ids?)?|barcodes?|index"
+
 
 def read_counts(path: Path) -> pd.DataFrame:
     """Floats, but for columns that hold no number at all."""
     try:
-        return read_numbers(path, header=True)
+        table = read_numbers(path, header=True)
     except InputError:
-        table = read_table(path)
-        rows, table = pd.Index(table.iloc[:, 0]), table.iloc[:, 1:]
-        head = table.head(200).to_numpy().T
-        is_text = np.array(
-            [
-                bool(set(cells) - set(MISSING)) and not any(map(looks_numeric, cells))
-                for cells in head
-            ]
-        )
-        if is_text.all() or not is_text.any():
+        if (table := _with_text_columns(path)) is None:
             raise
-    numbers = pd.DataFrame(
-        numeric_columns(table.loc[:, ~is_text], path), columns=table.columns[~is_text]
+        return table
+    if table.index.name is None and _heads_names(table.columns[0]):  # ids that are numbers
+        return read_numbers(path, header=True, row_names=True)
+    return table
+
+
+def _heads_names(heading: str) -> bool:
+    return re.fullmatch(_NAMES_HEADING, heading, re.IGNORECASE) is not None
+
+
+def _with_text_columns(path: Path) -> pd.DataFrame | None:
+    table = read_table(path)
+    head = table.head(200).to_numpy().T
+    is_text = np.array(
+        [bool(set(cells) - set(MISSING)) and not any(map(looks_numeric, cells)) for cells in head]
     )
-    return pd.concat([table.loc[:, is_text], numbers], axis=1).set_axis(rows)
+    is_text[0] |= _heads_names(table.columns[0])
+    if is_text.all() or not is_text[1:].any():
+        return None
+    text, numbers = table.loc[:, is_text], table.loc[:, ~is_text]
+    numbers = pd.DataFrame(numeric_columns(numbers, path), columns=numbers.columns)
+    rows = pd.RangeIndex(1, len(table) + 1).astype(str)
+    if is_text[0] or text.iloc[:, 0].is_unique:
+        rows, text = pd.Index(text.iloc[:, 0]), text.iloc[:, 1:]
+    return pd.concat([text, numbers], axis=1).set_axis(rows)
 
 
 def from_table(table: pd.DataFrame, source: str) -> Any:

@@ -37,6 +37,7 @@ class Panel(NamedTuple):
     share_used: Array  # of each type's counts on all shared genes
     n_shared: int
     has_reference: bool = True
+    cells: tuple[GeneView, Array] | None = None  # of the reference, and each one's type
 
 
 def usable_genes(shared: SharedGenes, settings: Settings) -> tuple[Array, Array]:
@@ -72,13 +73,15 @@ def choose_panel(shared: SharedGenes, labels: Array | None, settings: Settings) 
     log.info("Using %d of %d shared genes for %d types.", len(genes), len(totals), n_types)
     if len(genes) < n_types:
         log.warning("There are fewer genes than cell types, so some types cannot be told apart.")
-    directions = np.zeros((0, len(genes)))
+    directions, cells = np.zeros((0, len(genes))), None
     if labels is not None:
-        cells = shared.reference.on(genes)
-        directions = variation_within_types(cells, type_of, reference, settings.seed)
+        cells = shared.reference.on(genes), type_of
+        directions = variation_within_types(*cells, reference, settings.seed)
     share_used = everything.profiles[:, genes].sum(axis=1)
     slide, names = shared.slide.on(genes), shared.names[genes]
-    return Panel(slide, names, totals[genes], reference, directions, share_used, len(totals))
+    return Panel(
+        slide, names, totals[genes], reference, directions, share_used, len(totals), True, cells
+    )
 
 
 def sample_spots(slide: GeneView, totals: Array, seed: int) -> tuple[Array, Array]:

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from unstir.errors import InputError
+from unstir.spatial.cvae import learn_translation
 from unstir.spatial.discovery import add_missing_types, warn_of_missing_type
 from unstir.spatial.graph import neighbour_graph
 from unstir.spatial.learning import learn_model
@@ -28,8 +29,13 @@ from unstir.spatial.tuning import (
 def run_pipeline(slide: Slide, panel: Panel, settings: Settings) -> Deconvolution:
     spots, sample = sample_spots(panel.slide, panel.totals, settings.seed)
     gains = Gains(np.ones(len(panel.names)), 0.0)
-    if settings.platform == "auto" and panel.has_reference:
+    if settings.platform != "none" and panel.has_reference:
         gains = estimate_gains(panel.totals, sample, panel.reference)
+    translation, diagnostics = None, None
+    if settings.platform == "cvae":
+        translation = learn_translation(panel, sample, gains, settings.seed)
+        diagnostics = translation.diagnostics(panel, spots, sample)
+        panel = panel._replace(reference=translation.decoded(panel.reference, gains))
     if settings.discover and panel.has_reference:
         panel, gains = add_missing_types(panel, sample, gains)
     model = learn_model(sample, panel.reference, gains, panel.directions)
@@ -45,7 +51,9 @@ def run_pipeline(slide: Slide, panel: Panel, settings: Settings) -> Deconvolutio
     model, smoothing = replace(model, max_types=settings.max_types), settings.smoothing
 
     view = panel.slide
-    fits = joined(view.counts.map(lambda *block: model.fit(view.dense(*block)), "Fitting spots"))
+    # The guess has seen all genes, so the held-out fits do without it.
+    final = translation.guiding(model) if translation else model
+    fits = joined(view.counts.map(lambda *block: final.fit(view.dense(*block)), "Fitting spots"))
     graph = None if smoothing == 0 else neighbour_graph(slide, fits.counts > 0)
     converged = bool(fits.converged.all())
     if graph is not None:
@@ -72,4 +80,4 @@ def run_pipeline(slide: Slide, panel: Panel, settings: Settings) -> Deconvolutio
         "converged": converged,
         "seed": settings.seed,
     }
-    return tabulate(slide, panel, model, fits, tuning, chosen)
+    return replace(tabulate(slide, panel, model, fits, tuning, chosen), cvae=diagnostics)

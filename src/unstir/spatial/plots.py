@@ -9,10 +9,10 @@ from matplotlib.colors import ListedColormap
 from matplotlib.patches import Patch
 
 from unstir.errors import InputError, listing
-from unstir.report.style import ACCENT, CONTRAST, axes_or_new, colours, plain
+from unstir.report.style import ACCENT, CONTRAST, MUTED, axes_or_new, colours, plain
 from unstir.spatial.genes import top_markers
 from unstir.spatial.maps import SpotMap
-from unstir.spatial.result import Deconvolution
+from unstir.spatial.result import CvaeDiagnostics, Deconvolution
 
 _maps: WeakKeyDictionary[Deconvolution, SpotMap] = WeakKeyDictionary()
 
@@ -122,4 +122,60 @@ def tuning(result: Deconvolution, strength: str = "selection", ax: Axes | None =
     ax.set_xticks(curve.index, [f"{value:.2g}" for value in curve["strength"]])
     ax.set(xlabel=f"Strength of {strength}", ylabel="Excess loss per spot")
     ax.set_title(f"Chosen: {result.chosen[strength]:.2g}", fontsize=10)
+    return ax
+
+
+def _learnt(result: Deconvolution) -> CvaeDiagnostics:
+    if result.cvae is None:
+        raise InputError('This plot needs a fit with platform="cvae".')
+    return result.cvae
+
+
+def cvae_training(result: Deconvolution, ax: Axes | None = None) -> Axes:
+    """The autoencoder's loss in each epoch, with the one that was kept marked."""
+    history, ax = _learnt(result).history, axes_or_new(ax)
+    ax.plot(history["training"], color=ACCENT, label="Training")
+    ax.plot(history["validation"], color=CONTRAST, label="Validation")
+    kept = history["validation"].idxmin()
+    ax.plot(kept, history["validation"][kept], "o", ms=13, mfc="none", color=CONTRAST)
+    ax.set(xlabel="Epoch", ylabel="Loss per spot")
+    ax.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+    ax.legend(frameon=False)
+    return ax
+
+
+def cvae_latent(result: Deconvolution, by_type: bool = False, ax: Axes | None = None) -> Axes:
+    """Pseudo-spots and the slide's spots in the latent space, by platform or by main type."""
+    latent, ax = _learnt(result).latent, axes_or_new(ax)
+    if by_type:
+        groups = {plain(n, 20): rows for n, rows in latent.groupby("main_type", observed=True)}
+    else:
+        groups = {"Pseudo-spots": latent[~latent["on_slide"]], "Slide": latent[latent["on_slide"]]}
+    palette = colours(len(groups)) if by_type else [MUTED, ACCENT]
+    for (name, rows), colour in zip(groups.items(), palette, strict=True):
+        ax.scatter(rows["PC1"], rows["PC2"], 5, colour, linewidths=0, label=name)
+    ax.set(xlabel="Latent PC 1", ylabel="Latent PC 2")
+    if len(groups) <= 20:
+        ax.legend(
+            loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize=8, markerscale=3
+        )
+    return ax
+
+
+def cvae_profiles(result: Deconvolution, ax: Axes | None = None) -> Axes:
+    """Each gene's share of each type's counts, in the reference and as decoded for the slide."""
+    learnt, ax = _learnt(result), axes_or_new(ax)
+    ax.scatter(learnt.given, learnt.decoded, 4, ACCENT, alpha=0.3, linewidths=0)
+    ax.set(xscale="log", yscale="log", xlabel="In the reference", ylabel="Decoded for the slide")
+    ax.axline((1e-3, 1e-3), (1e-2, 1e-2), color=CONTRAST, linewidth=1)
+    return ax
+
+
+def cvae_guess(result: Deconvolution, ax: Axes | None = None) -> Axes:
+    """The starting guess of each share of RNA against its final estimate."""
+    guess, ax = _learnt(result).guess, axes_or_new(ax)
+    final = result.rna_shares.iloc[guess.index][guess.columns]
+    ax.scatter(guess, final, 4, ACCENT, alpha=0.3, linewidths=0)
+    ax.plot([0, 1], [0, 1], color=CONTRAST, linewidth=1)
+    ax.set(xlabel="Starting guess", ylabel="Final share of RNA")
     return ax

@@ -20,6 +20,8 @@ def deconvolution_page(result: Deconvolution, slide_name: str) -> Page:
     _add_types(page, result)
     _add_quality(page, result)
     _add_tuning(page, result)
+    if result.cvae is not None:
+        _add_cvae(page, result)
     return page
 
 
@@ -106,3 +108,21 @@ def _add_tuning(page: Page, result: Deconvolution) -> None:
         for ax, strength in zip(axes, result.tuning, strict=True):
             plots.tuning(result, strength, ax)
         page.figure(figure, "Held-out loss against each strength")
+
+
+def _add_cvae(page: Page, result: Deconvolution) -> None:
+    page.section(
+        "Autoencoder",
+        "In the latent space, the slide's spots should lie among the pseudo-spots made from the "
+        "reference; a cloud of their own is something that the reference cannot make. Profiles "
+        "off the diagonal were changed for the slide's platform.",
+    )
+    figure, (platforms, types) = panels(2, 2, (6, 3.8))
+    plots.cvae_latent(result, False, platforms)
+    plots.cvae_latent(result, True, types)
+    page.figure(figure, "The latent space, by platform and by main type")
+    figure, (loss, profiles, guess) = panels(3, 3, (4, 3.3))
+    plots.cvae_training(result, loss)
+    plots.cvae_profiles(result, profiles)
+    plots.cvae_guess(result, guess)
+    page.figure(figure, "Training loss, decoded profiles and starting guesses")

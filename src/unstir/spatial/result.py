@@ -1,12 +1,34 @@
 """The result of a deconvolution, and its place in an AnnData."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from unstir.engine.arrays import Array
+
+
+class CvaeDiagnostics(NamedTuple):
+    """What the conditional autoencoder learnt.
+
+    Attributes
+    ----------
+    history : epochs x (training, validation)
+        The loss per spot.
+    latent : rows x (PC1, PC2, on_slide, main_type)
+        Pseudo-spots and a sample of the slide's spots, in the latent space.
+    given, decoded : types x genes
+        The reference's profiles, before and after decoding for the slide.
+    guess : spots x types
+        The starting shares of RNA in that sample, indexed by place in the slide.
+    """
+
+    history: pd.DataFrame
+    latent: pd.DataFrame
+    given: pd.DataFrame
+    decoded: pd.DataFrame
+    guess: pd.DataFrame
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -34,6 +56,8 @@ class Deconvolution:
     sections : (n_spots,) or None
     cell_counts : spots x types, or None
         Expected numbers of cells, if each spot's total was given.
+    cvae
+        With `platform="cvae"`, what the network learnt.
     """
 
     proportions: pd.DataFrame
@@ -49,6 +73,7 @@ class Deconvolution:
     coordinates: Array | None
     sections: Array | None
     cell_counts: pd.DataFrame | None = None
+    cvae: CvaeDiagnostics | None = None
 
     def __repr__(self) -> str:
         return "Deconvolution({:,} spots, {} types)".format(*self.proportions.shape)

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib.util import find_spec
 from numbers import Integral, Real
 
 from unstir.errors import InputError
 
-PLATFORMS = ("auto", "none")
+PLATFORMS = ("auto", "cvae", "none")
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ class Settings:
     def __post_init__(self) -> None:
         if self.platform not in PLATFORMS:
             raise InputError(f"platform must be one of {PLATFORMS}, not {self.platform!r}.")
+        if self.platform == "cvae" and not (find_spec("jax") and find_spec("optax")):
+            raise InputError('The CVAE needs JAX; run pip install ".[cvae]" in a clone of unstir.')
         limits = {
             "selection": (0, 1),
             "smoothing": (0, 1e4),
