@@ -9,6 +9,7 @@ __version__ = "0.1.0"
 _WORKFLOWS = [
     "cytometry",
     "factor",
+    "gcms",
     "spatial",
 ]
 _HOMES = {

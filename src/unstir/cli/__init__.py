@@ -13,6 +13,7 @@ from unstir.cli.deconvolve import deconvolve
 from unstir.cli.demo import demo
 from unstir.cli.expression import expression
 from unstir.cli.factor import factor
+from unstir.cli.gcms import gcms
 from unstir.cli.impute import impute
 from unstir.cli.niches import niches
 from unstir.errors import InputError
@@ -25,6 +26,7 @@ app = typer.Typer(
 )
 COMMANDS: list[Callable[..., None]] = [
     factor,
+    gcms,
     cluster,
     assign,
     demo,

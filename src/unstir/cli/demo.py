@@ -13,6 +13,7 @@ from unstir.errors import InputError
 DEMOS = {
     "factor": "unstir.cli.factor",
     "spatial": "unstir.cli.deconvolve",
+    "gcms": "unstir.cli.gcms",
     "cytometry": "unstir.cli.cluster",
 }
 

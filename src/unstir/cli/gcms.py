@@ -1,0 +1,134 @@
+"""`unstir gcms`."""
+
+import logging
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from unstir.cli.options import Output, Quiet, Threads
+
+if TYPE_CHECKING:
+    from unstir.io.output import OutputFolder
+
+log = logging.getLogger(__name__)
+
+_DEMO_SAMPLES = ("sample_1", "sample_2", "sample_3")
+
+
+def gcms(
+    runs: Annotated[
+        list[Path],
+        typer.Argument(help="ANDI netCDF, mzML, Agilent .D, JCAMP-DX, or a table of scans by m/z."),
+    ],
+    output: Output = Path("unstir-gcms"),
+    library: Annotated[
+        list[Path] | None, typer.Option(help="An MSP library to search; repeat for more.")
+    ] = None,
+    ladder: Annotated[
+        Path | None,
+        typer.Option(help="For retention indices: a run of alkanes or FAMEs, or a table of times."),
+    ] = None,
+    blank: Annotated[
+        list[Path] | None, typer.Option(help="A blank run, to flag what it holds; repeat for more.")
+    ] = None,
+    min_score: Annotated[
+        float, typer.Option(min=0, max=1, help="The lowest score that gives a compound a name.")
+    ] = 0.75,
+    ri_tolerance: Annotated[
+        float, typer.Option(help="The difference of retention index that is still ordinary.")
+    ] = 20.0,
+    threads: Threads = None,
+    quiet: Quiet = False,
+) -> None:
+    """Find the compounds in GC-MS runs: their times, areas, spectra and names."""
+    import pandas as pd
+
+    from unstir.cli.run import running
+    from unstir.gcms import analyse
+    from unstir.gcms.library import write_msp
+    from unstir.gcms.report import build_report, describe
+    from unstir.io.output import write_table
+
+    tables = ["compounds.csv", "spectra.csv"] + ["candidates.csv"] * bool(library)
+    tables += ["areas.csv", "detected.csv"] * (len(runs) > 1 or bool(blank))
+    with running(
+        "gcms",
+        output,
+        writes=[*tables, "spectra.msp"],
+        inputs={"runs": runs, "library": library, "ladder": ladder, "blanks": blank},
+        settings={"min_score": min_score, "ri_tolerance": ri_tolerance, "threads": threads},
+        threads=threads,
+        quiet=quiet,
+    ) as run:
+        with run.stage("analyse"):
+            result = analyse(
+                runs,
+                library=library or None,
+                ladder=ladder,
+                blanks=blank or (),
+                min_score=min_score,
+                ri_tolerance=ri_tolerance,
+            )
+        if not len(result.compounds):
+            log.warning("No compound stands out from the noise.")
+        run.chosen["runs"] = {one.name: describe(one) for one in result.runs}
+        run.chosen["ladder"] = vars(result.ladder) if result.ladder else None
+        with run.stage("write"):
+            frames = {
+                "compounds.csv": result.compounds.drop(columns="entry", errors="ignore"),
+                "spectra.csv": result.spectra.astype("float32"),
+                "areas.csv": result.areas,
+                "detected.csv": result.detected,
+                "candidates.csv": pd.DataFrame(result.candidates),
+            }
+            for name in tables:
+                write_table(frames[name], run.folder.file(name), index=name != "candidates.csv")
+            write_msp(result.compounds, result.spectra, run.folder.file("spectra.msp"))
+        with run.stage("report"):
+            page = build_report(result)
+        run.finish(page)
+
+
+def write_demo(folder: "OutputFolder", seed: int) -> None:
+    """Three drifting samples, a blank, an alkane ladder, and a library that lacks some entries."""
+    import numpy as np
+    import pandas as pd
+
+    from unstir.gcms.library import write_msp
+    from unstir.gcms.simulation import Simulation, alkane_spectra, simulate
+    from unstir.io.output import write_table
+
+    def save(simulation: Simulation, name: str) -> None:
+        run = simulation.run
+        table = pd.DataFrame(run.intensities, pd.Index(run.minutes, name="rt_min"), run.masses)
+        write_table(table, folder.file(f"{name}.csv"))
+
+    rng, base = np.random.default_rng(seed), simulate(30, seed=seed)
+    truth, scans = base.compounds, np.arange(len(base.run.minutes))
+    apexes = np.interp(truth["rt_min"], base.run.minutes, scans)
+    for i, name in enumerate([*_DEMO_SAMPLES, "blank"]):
+        areas = truth["area"].to_numpy() * rng.lognormal(0, 0.5, len(truth))
+        truth[name] = areas * (np.arange(len(truth)) % 10 == 3 if name == "blank" else 1)
+        drifted = apexes * (1 + 0.002 * i) - i
+        save(
+            simulate(base.spectra, apexes=drifted, areas=truth[name].to_numpy(), seed=seed + i),
+            name,
+        )
+    carbons, rungs = range(10, 19), np.linspace(25, scans[-1] - 35, 9)
+    ladder = simulate(alkane_spectra(carbons), apexes=rungs, areas=np.full(9, 5e6), seed=seed)
+    save(ladder, "alkanes")
+    truth["ri"] = np.interp(apexes, rungs, 100 * np.array(carbons))
+    listed = np.arange(len(truth)) % 6 != 5
+    write_msp(truth[listed], base.spectra[listed], folder.file("library.msp"))
+    write_table(truth.drop(columns="area"), folder.file("true_areas.csv"))
+
+
+def run_demo(inputs: Path, output: Path) -> None:
+    gcms(
+        [inputs / f"{name}.csv" for name in _DEMO_SAMPLES],
+        output,
+        library=[inputs / "library.msp"],
+        ladder=inputs / "alkanes.csv",
+        blank=[inputs / "blank.csv"],
+    )

@@ -1,0 +1,158 @@
+"""Libraries of reference spectra, in the MSP format as programs really write it."""
+
+import logging
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from unstir.engine.arrays import Array, Matrix
+from unstir.errors import InputError
+from unstir.gcms.run import HIGHEST_MASS, nominal_mass
+from unstir.io.files import read_text
+
+log = logging.getLogger(__name__)
+
+# Keys are compared in lower case, without spaces and punctuation.
+_FIELDS = {
+    "name": ("name", "compoundname", "title"),
+    "ri": ("ri", "retentionindex", "kovats", "kovatsindex", "kovatsri", "rivar5alk", "rimdn35alk"),
+    "formula": ("formula", "molecularformula"),
+    "cas": ("cas", "casno", "casnumber"),
+    "inchikey": ("inchikey",),
+}
+_PEAK_COUNT = re.compile(
+    r"^[ \t]*num(?:ber)?[ _]*(?:of[ _]*)?peaks[ \t]*[:=][ \t]*(\d*)", re.I | re.M
+)
+_KEY_LINE = re.compile(r"^[ \t]*[A-Za-z]", re.MULTILINE)
+_KEY_VALUE = re.compile(r"^[ \t]*([A-Za-z][^:=\n]*)[:=](.*)", re.MULTILINE)
+_INDEX_IN_COMMENT = re.compile(
+    r"\b(?:retention[ _]?index|kovats(?:[ _]?ri)?|RI)[=:] ?([\d.]+)", re.I
+)
+_NUMBER = re.compile(r"(?<![\w.])-?\d+(?:[.,]\d+)?")
+_ANNOTATION = re.compile(r'"[^"\n]*"')
+_SEPARATORS = str.maketrans("(),;:[]{}", " " * 9)
+
+
+@dataclass(frozen=True)
+class Library:
+    """Reference spectra.
+
+    Attributes
+    ----------
+    entries
+        `name`, `ri` (NaN if there is none), `formula`, `cas` and `inchikey`.
+    spectra : sparse (n_entries, 5001)
+        Column m holds nominal mass m.
+    """
+
+    entries: pd.DataFrame
+    spectra: Matrix
+
+    def __len__(self) -> int:
+        return len(self.entries)
+
+
+def read_library(paths: str | Path | Iterable[str | Path]) -> Library:
+    """Read one or more MSP files: NIST's, MassBank's, MoNA's, Golm's, MS-DIAL's or AMDIS's."""
+    files = [paths] if isinstance(paths, str | Path) else paths
+    entries = [entry for path in files for entry in _entries(Path(path))]
+    mz, heights = np.concatenate([peaks for _, peaks in entries]).T
+    rows = np.repeat(np.arange(len(entries)), [len(peaks) for _, peaks in entries])
+    spectra = sparse.csr_array(
+        (heights, (rows, nominal_mass(mz))), (len(entries), HIGHEST_MASS + 1)
+    )
+    return Library(pd.DataFrame([fields for fields, _ in entries]), spectra)
+
+
+def _entries(path: Path) -> Iterator[tuple[dict[str, object], Array]]:
+    text = read_text(path).replace("\r\n", "\n").replace("\r", "\n")
+    counts = list(_PEAK_COUNT.finditer(text))
+    if not counts:
+        raise InputError(f"{path} is not an MSP library: no entry has a 'Num Peaks' line.")
+    start = n_empty = 0
+    for count in counts:
+        fields = _fields(text[start : count.start()], path)
+        following = _KEY_LINE.search(text, count.end())
+        start = following.start() if following else len(text)
+        peaks = _peaks(text[count.end() : start], count[1], f"{path}: entry {fields['name']!r}")
+        n_empty += not peaks[:, 1].any()
+        yield fields, peaks
+    if re.search(r"^[ \t]*name[ \t]*:", text[start:], re.IGNORECASE | re.MULTILINE):
+        raise InputError(f"{path} ends within an entry; copy or export it again.")
+    if n_empty:
+        log.warning("%s: %d entries have no peaks and cannot match.", path, n_empty)
+
+
+def _fields(header: str, path: Path) -> dict[str, object]:
+    pairs = [
+        (re.sub(r"[^a-z0-9]", "", k.lower()), v.strip()) for k, v in _KEY_VALUE.findall(header)
+    ]
+    names = [value for key, value in pairs if key == "name"]
+    if len(names) > 1:
+        raise InputError(f"{path}: entry {names[0]!r} has no 'Num Peaks' line.")
+    given = dict(reversed([pair for pair in pairs if pair[1]]))
+    fields = {
+        field: next((given[key] for key in keys if key in given), "")
+        for field, keys in _FIELDS.items()
+    }
+    # NIST gives medians by column type, of which the first is the usual 5% phenyl.
+    found = _NUMBER.search(fields["ri"])
+    remark = _INDEX_IN_COMMENT.search(header)
+    index = float(found[0].replace(",", ".")) if found else 0.0
+    if index <= 0 and remark:
+        index = float(remark[1].rstrip(".") or 0)
+    return {
+        **fields,
+        "name": fields["name"] or given.get("db", "unnamed"),
+        "cas": fields["cas"].partition(";")[0].strip(),
+        "ri": index if index > 0 else np.nan,  # writers put 0 or -1 for none
+    }
+
+
+def _peaks(body: str, count: str, where: str) -> Array:
+    """Pairs of m/z and height, between any separators, with or without annotations."""
+    body = _ANNOTATION.sub(" ", body)
+    for reading in (_as_written, _with_decimal_commas, _first_two_of_each_line):
+        try:
+            peaks = np.array(reading(body), float).reshape(-1, 2)
+        except ValueError:
+            continue
+        if not count or len(peaks) == int(count):
+            if not ((peaks >= 0).all() and (peaks < (HIGHEST_MASS, np.inf)).all()):
+                raise InputError(f"{where} has a negative height, or an m/z over {HIGHEST_MASS}.")
+            return peaks
+    raise InputError(f"{where} does not hold the {count} peaks that it declares.")
+
+
+def _as_written(body: str) -> list[str]:
+    return body.translate(_SEPARATORS).split()
+
+
+def _with_decimal_commas(body: str) -> list[str]:
+    return _as_written(re.sub(r"(?<=\d),(?=\d)", ".", body))
+
+
+def _first_two_of_each_line(body: str) -> list[str]:
+    lines = (_as_written(line) for line in body.splitlines())
+    return [word for words in lines if words and words[0][0].isdigit() for word in words[:2]]
+
+
+def write_msp(compounds: pd.DataFrame, spectra: pd.DataFrame, path: Path) -> None:
+    """Write spectra for other search programs, each scaled to a base peak of 999."""
+    masses, lines = spectra.columns.to_numpy(), []
+    for (name, row), spectrum in zip(
+        compounds.to_dict("index").items(), spectra.to_numpy(), strict=True
+    ):
+        heights = np.round(999 * spectrum / spectrum.max(), 1)
+        title = f"{name} {row['match']}" if row.get("entry", -1) >= 0 else name
+        lines += [f"Name: {title}", f"RT: {row['rt_min']:.4f}"]
+        lines += [f"RI: {row['ri']:.1f}"] if np.isfinite(row.get("ri", np.nan)) else []
+        lines.append(f"Num Peaks: {np.count_nonzero(heights)}")
+        peaks = zip(masses[heights > 0].tolist(), heights[heights > 0].tolist(), strict=True)
+        lines += [*(f"{mass} {height:g}" for mass, height in peaks), ""]
+    path.write_text("\n".join(lines), encoding="utf-8")

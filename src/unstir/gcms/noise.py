@@ -1,0 +1,81 @@
+"""The detector, as the run itself shows it: gain, noise floor, threshold and ceiling."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from unstir.engine.arrays import Array
+from unstir.engine.quadratic import minimise_quadratic, new_factor
+
+MEDIAN_SQUARE = 0.455  # of a standard normal
+_LEAST_FLOOR = 0.5  # keeps a lone count from being infinitely surprising
+_MOST_FLOOR = 400
+_MOST_SAMPLED = 100_000
+
+
+@dataclass(frozen=True)
+class Noise:
+    """A reading over `gain` is a count, whose variance is its mean plus `floor`.
+
+    An ion's trace may also stray from its compound's profile by `error` of its height. Readings
+    under `threshold` were recorded as zero, and those at `ceiling` are saturated.
+    """
+
+    gain: float
+    floor: float = _LEAST_FLOOR
+    error: float = 0.04
+    threshold: float = 0.0
+    ceiling: float = np.inf
+
+    @classmethod
+    def estimated(cls, intensities: Array) -> Self:
+        """From fourth differences in time, which smooth peaks hardly reach."""
+        recorded = intensities[intensities > 0]
+        if not len(recorded):
+            return cls(1.0)
+        least, most = float(recorded.min()), float(recorded.max())
+        constant, gain = _variance_law(intensities, least)
+        # The bounds matter for runs without noise, and for noise that does not grow with the level.
+        threshold = least if least > 2 * gain else 0.0
+        constant += threshold**2 / 6
+        gain = max(gain, most * 1e-7, np.sqrt(constant / _MOST_FLOOR))
+        floor = max(constant / gain**2, _LEAST_FLOOR)
+        return cls(gain, floor, threshold=threshold, ceiling=_ceiling(intensities, most))
+
+
+def _variance_law(intensities: Array, least: float) -> tuple[float, float]:
+    """The first two terms of a + b * mean + c * mean^2. Narrow peaks inflate the third."""
+    scans, ions = np.nonzero(intensities[2:-2] > 0)
+    stride = len(scans) // _MOST_SAMPLED + 1
+    readings = intensities[scans[::stride] + np.arange(5)[:, None], ions[::stride]]
+    levels = readings.mean(axis=0)
+    squares = (np.array([1, -4, 6, -4, 1]) @ readings) ** 2 / 70
+    usable = (readings.min(axis=0) > 0) & (levels > 2.5 * least)
+    bins = np.floor(1.5 * np.log2(levels[usable])).astype(np.int64)
+    levels, squares = levels[usable], squares[usable]
+    groups = [np.flatnonzero(bins == label) for label in np.unique(bins)]
+    law = np.array(
+        [
+            (np.median(levels[group]), np.median(squares[group]) / MEDIAN_SQUARE, len(group))
+            for group in groups
+            if len(group) >= 15
+        ]
+    ).reshape(-1, 3)
+    level, variance, size = law[law[:, 1] > 0].T
+    if len(level) < 4:
+        return 0.0, float(np.median(variance / level)) if len(level) else least
+    design = np.vander(level, 3, increasing=True) / variance[:, None]
+    design *= (root := np.minimum(size, 2000) ** 0.25)[:, None]
+    terms = np.zeros(3)
+    minimise_quadratic(design.T @ design, -root @ design, np.arange(3), 1e-12, new_factor(3), terms)
+    # Where the level's own square explains everything, the quietest level still bounds the gain.
+    return float(terms[0]), max(terms[1], 0.5 * float(np.min((variance - terms[0]) / level)))
+
+
+def _ceiling(intensities: Array, most: float) -> float:
+    """A reading near the highest that repeats exactly, also from one scan to the next."""
+    values, counts = np.unique(intensities[intensities > 0.98 * most], return_counts=True)
+    flat = intensities == values[counts.argmax()]
+    is_clipped = counts.max() >= 3 and (flat[1:] & flat[:-1]).any()
+    return float(values[counts.argmax()]) if is_clipped else np.inf

@@ -1,0 +1,157 @@
+"""Plots of a deconvolution and of library matches. Each draws on `ax` and returns it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
+
+from unstir.engine.arrays import Array
+from unstir.errors import InputError
+from unstir.gcms.analysis import Analysis
+from unstir.gcms.deconvolution import Deconvolution
+from unstir.report.style import ACCENT, CONTRAST, MUTED, axes_or_new, colours, plain
+
+_PALETTE = [colour for colour in colours(11) if colour != "#f0e442"]
+
+
+def plot_chromatogram(
+    analysis: Analysis,
+    start: float = -np.inf,
+    end: float = np.inf,
+    *,
+    run: int = 0,
+    root: bool = False,
+    n_labels: int = 12,
+    ax: Axes | None = None,
+) -> Axes:
+    """The total ion trace from `start` to `end` minutes, over the compounds and the background.
+
+    `run` counts from 0. A square-`root` scale shows small peaks beside tall ones.
+    """
+    ax, result = axes_or_new(ax, (10, 3.5)), analysis.runs[run]
+    scans = slice(*np.searchsorted(result.minutes, [start, end]))
+    minutes, total = result.minutes[scans], result.total_ion[scans].clip(0)
+    if len(minutes) < 2:
+        raise InputError(f"{result.name} has no scans from {start:g} to {end:g} minutes.")
+    profiles, background = result.profiles[:, scans], result.background[scans]
+    shown = np.flatnonzero(np.diff(profiles.indptr))
+    outlines = []
+    for k in shown:
+        stored = slice(*profiles.indptr[k : k + 2])
+        x = minutes[profiles.indices[stored]]
+        outlines.append(np.column_stack([[x[0], *x, x[-1]], [0, *profiles.data[stored], 0]]))
+    tints = [_PALETTE[k % len(_PALETTE)] for k in shown]
+    ax.fill_between(minutes, background, color=MUTED, alpha=0.6, linewidth=0)
+    faces = [f"{tint}55" for tint in tints]
+    ax.add_collection(PolyCollection(outlines, facecolors=faces, edgecolors=tints, linewidths=0.7))
+    ax.plot(minutes, total, color="black", linewidth=0.7)
+    top = 1.15 * total.max() or 1.0
+    if root:
+        ax.set_yscale("function", functions=(lambda y: np.sqrt(np.abs(y)), np.square))
+        ax.set_yticks([float(f"{top * share:.1g}") for share in (0, 0.04, 0.2, 0.6)])
+        top *= 1.15
+    ax.set(xlim=(minutes[0], minutes[-1]), ylim=(0, top), xlabel="minutes")
+    ax.yaxis.set_major_formatter(lambda value, _: _short(value))
+    names = dict(zip(analysis.members[:, run].tolist(), analysis.compounds.index, strict=True))
+    tops = np.array([outline[outline[:, 1].argmax()] for outline in outlines]).reshape(-1, 2)
+    places = np.column_stack(
+        [tops[:, 0] / np.ptp(minutes), (tops[:, 1] / top) ** (0.5 if root else 1)]
+    )
+    label_width = 0.35 / (ax.get_position().width * ax.figure.bbox.width / ax.figure.dpi)
+    for i in _spaced(places, (label_width, 0.09), n_labels):
+        if minutes[0] < tops[i, 0] < minutes[-1]:
+            _label(ax, tops[i, 0], tops[i, 1], names[shown[i]], color=tints[i], fontweight="bold")
+    return ax
+
+
+def plot_spectra(
+    analysis: Analysis, compounds: Sequence[str], columns: int = 3, ax: Axes | None = None
+) -> Axes:
+    """A sheet of spectra, each mirrored against its library match if it has one.
+
+    They share one axes, which draws hundreds quickly.
+    """
+    columns = min(columns, len(compounds))
+    n_rows = -(-len(compounds) // columns)
+    ax = axes_or_new(ax, (4 * columns, 1.7 * n_rows))
+    sticks: dict[str, list[Array]] = {ACCENT: [], CONTRAST: [], "black": []}
+    for i, compound in enumerate(compounds):
+        left, top = i % columns + 0.04, -(i // columns)
+        title, sides = _mirrored(analysis, compound)
+        ax.text(left, top - 0.05, title, va="top", fontsize=9)
+        lightest = analysis.spectra.columns[0]
+        span = max(mz[heights > 0.005].max() for mz, heights in sides) + 5 - lightest
+        axis, reach = (top - 0.57, 0.33) if len(sides) == 2 else (top - 0.85, 0.58)
+        sticks["black"].append(np.array([[left, axis], [left + 0.9, axis], [np.nan, np.nan]]))
+        for (mz, heights), colour, sign in zip(sides, sticks, (1, -1), strict=False):
+            shown = heights > 0.005
+            x, y = left + 0.9 * (mz[shown] - lightest) / span, sign * reach * heights[shown]
+            ends = np.column_stack([0 * y, y, y * np.nan]).ravel()
+            sticks[colour].append(np.column_stack([np.repeat(x, 3), axis + ends]))
+            if sign > 0:  # heavy ions say more, so they are labelled at lower heights
+                for j in _spaced(np.column_stack([x, y * mz[shown]]), (0.08, np.inf), 4):
+                    _label(ax, x[j], axis + y[j], str(mz[shown][j]))
+    for colour, lines in sticks.items():
+        points = np.concatenate([np.zeros((0, 2)), *lines])
+        ax.plot(*points.T, color=colour, linewidth=0.4 if colour == "black" else 0.9)
+    ax.set(xlim=(0, columns), ylim=(-n_rows, 0))
+    ax.set_axis_off()
+    return ax
+
+
+def _mirrored(analysis: Analysis, compound: str) -> tuple[str, list[tuple[Array, Array]]]:
+    """A title, then masses and heights up to 1: the compound's, and its match's if it has one."""
+    row, masses = analysis.compounds.loc[compound], analysis.spectra.columns.to_numpy()
+    sides = [(masses, analysis.spectra.loc[compound].to_numpy())]
+    title = f"{compound}, {row['rt_min']:.2f} min"
+    if analysis.library is not None and row["entry"] >= 0:
+        scanned = np.arange(masses[0], masses[-1] + 1)
+        sides.append((scanned, analysis.library.spectra[[row["entry"]]].toarray()[0, scanned]))
+        title += f": {plain(row['match'], 28)} ({row['score']:.2f})"
+    return title, [(mz, heights / heights.max()) for mz, heights in sides]
+
+
+def plot_residual(result: Deconvolution, ax: Axes | None = None) -> Axes:
+    """What the fit leaves of the total ion trace, on the scale of that trace."""
+    ax = axes_or_new(ax, (10, 2.5))
+    ax.plot(result.minutes, result.total_ion, color=MUTED, linewidth=0.6)
+    ax.plot(result.minutes, result.residual, color=CONTRAST, linewidth=0.6)
+    ax.set(xlim=result.minutes[[0, -1]], xlabel="minutes", ylabel="residual")
+    ax.yaxis.set_major_formatter(lambda value, _: _short(value))
+    return ax
+
+
+def plot_misfit(result: Deconvolution, ax: Axes | None = None) -> Axes:
+    """Each scan's residuals in units of the noise; a good fit stays near or under 1."""
+    ax = axes_or_new(ax, (10, 2.5))
+    ax.plot(result.minutes, result.misfit, color=ACCENT, linewidth=0.6)
+    ax.axhline(1, color="black", linewidth=0.6, linestyle=":")
+    ax.set(xlim=result.minutes[[0, -1]], ylim=(0, None), xlabel="minutes", ylabel="misfit")
+    return ax
+
+
+def _spaced(places: Array, gaps: tuple[float, float], most: int) -> list[int]:
+    """The highest points whose labels would not cover each other."""
+    chosen: list[int] = []
+    points = places.tolist()
+    for i in np.argsort(-places[:, 1])[: 8 * most].tolist():
+        x, y = points[i]
+        is_clear = (
+            abs(x - points[j][0]) > gaps[0] or abs(y - points[j][1]) > gaps[1] for j in chosen
+        )
+        if len(chosen) < most and all(is_clear):
+            chosen.append(i)
+    return chosen
+
+
+def _label(ax: Axes, x: float, y: float, text: str, **style: Any) -> None:
+    ax.text(x, y, text, ha="center", va="bottom", fontsize=7, **style)
+
+
+def _short(value: float) -> str:
+    for unit, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if abs(value) >= unit:
+            return f"{value / unit:g}{suffix}"
+    return f"{value:g}"
