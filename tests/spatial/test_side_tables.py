@@ -94,6 +94,12 @@ def test_a_column_that_names_each_spot_is_no_section(slide):
     assert set(load_slide(slide)[0].sections) == {"a", "b"}
 
 
+def test_spots_outside_the_tissue_are_counted(slide, reference, caplog):
+    slide.obs["in_tissue"] = (np.arange(400) >= 7).astype(int)
+    deconvolve(slide, reference, "cell_type")
+    assert "7 spots lie outside the tissue" in caplog.text
+
+
 def test_other_columns_beside_the_counts(slide, reference, clean, tmp_path):
     x, y = slide.obsm["spatial"].T
     spots = saved(slide.to_df().assign(x=x, y=y), tmp_path / "spots.csv")

@@ -129,6 +129,14 @@ def read_inputs(
     slide = with_layout(
         slide, positions if coordinates is None else coordinates, adjacency, sections
     )
+    if "in_tissue" in slide.annotations and (
+        outside := slide.annotations["in_tissue"].isin([0, "0"]).sum()
+    ):
+        log.warning(
+            "%d spots lie outside the tissue (in_tissue is 0) and were fitted like the rest; "
+            "give the filtered counts to leave them out.",
+            outside,
+        )
     cells = None if cell_counts is None else cells_per_spot(slide, cell_counts)
     return Inputs(slide, shared, labels, cells)
 

@@ -10,11 +10,19 @@ _MOST_MAPS = 60
 
 def deconvolution_page(result: Deconvolution, slide_name: str) -> Page:
     (n_spots, n_types), chosen = result.proportions.shape, result.chosen
-    page = Page(
-        f"Cell types in {slide_name}",
-        f"{n_spots:,} spots and {n_types} cell types, from {chosen['genes_used']:,} of "
-        f"{chosen['shared_genes']:,} shared genes. Proportions are shares of a spot's cells.",
-    )
+    genes = f"from {chosen['genes_used']:,} of {chosen['shared_genes']:,}"
+    if chosen["has_reference"]:
+        page = Page(
+            f"Cell types in {slide_name}",
+            f"{n_spots:,} spots and {n_types} cell types, {genes} shared genes. "
+            "Proportions are shares of a spot's cells.",
+        )
+    else:
+        page = Page(
+            f"Parts of {slide_name}",
+            f"{n_spots:,} spots and {n_types} parts, {genes} genes. With no reference, a part is "
+            "a pattern of expression, which may be one cell type or several that occur together.",
+        )
     if plots.has_map(result):
         _add_maps(page, result)
     _add_types(page, result)

@@ -8,9 +8,7 @@ import pandas as pd
 
 from unstir.engine.blocks import map_blocks
 from unstir.engine.rows import proportions_of
-from unstir.spatial.genes import (
-    top_markers,
-)
+from unstir.spatial.genes import top_markers
 from unstir.spatial.intervals import share_intervals
 from unstir.spatial.model import SlideModel, SpotFits
 from unstir.spatial.panel import Panel
@@ -76,7 +74,7 @@ def tabulate(
         profiles,
         pd.DataFrame(about_types, types),
         tuning,
-        chosen,
+        chosen | {"has_reference": panel.has_reference},
         slide.coordinates,
         slide.sections,
     )
