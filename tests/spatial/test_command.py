@@ -35,7 +35,7 @@ def test_names_stay_text_and_empty_spots_stay(slide, reference, run_command, tmp
     names = ["=1+1", "<b>$\\x$", "None", "T cells, CD4+", "L2/3"]
     reference.obs["cell_type"] = reference.obs["cell_type"].cat.rename_categories(names)
     reference.write_h5ad(tmp_path / "cells.h5ad")
-    counts = slide.to_df()
+    counts = pd.DataFrame(slide.X.toarray(), slide.obs_names, slide.var_names)
     counts.iloc[0] = 0
     counts.to_csv(tmp_path / "slide.csv")
     options = (
@@ -88,3 +88,4 @@ def test_a_real_slide_shows_its_anatomy(shared_data):
     counts = pd.read_csv(case / "spatial_counts.csv.gz", index_col=0)
     myelin = counts["Plp1"] / counts.sum(axis=1)
     assert result.proportions.corrwith(myelin).idxmax() == "Oligodendrocyte"
+    assert result.proportions["Neurogenesis"].mean() < 0.15  # the type richest in ribosomal RNA

@@ -49,7 +49,7 @@ def test_fills_the_anndata_and_it_can_be_saved(slide, reference, tmp_path):
 
 
 def test_shallow_and_empty_spots_stay(slide, reference):
-    counts = slide.to_df()
+    counts = pd.DataFrame(slide.X.toarray(), slide.obs_names, slide.var_names)
     counts.iloc[:3] = 0
     counts.iloc[1, 7], counts.iloc[2, 9] = 2, 1
     result = deconvolve(counts, reference, "cell_type", coordinates=slide.obsm["spatial"])
@@ -149,3 +149,10 @@ def test_given_genes_and_ready_profiles(slide, reference, clean, caplog):
     for profiles in (means, means.T / 1000):
         found = deconvolve(slide, profiles).proportions
         assert error(found, slide) < 1.15 * error(clean.proportions, slide)
+
+
+def test_genes_that_follow_the_protocol_are_left_out(slide, reference):
+    left_out, kept = ["mt-Co1", "Rpl13a", "RPS4X", "Rplp1", "Rpsa"], ["Mt1", "Rps6ka2", "Rpl3l"]
+    slide.var_names = reference.var_names = [*left_out, *kept, *slide.var_names[8:]]
+    used = deconvolve(slide, reference, "cell_type").profiles.columns
+    assert set(slide.var_names) - set(used) == set(left_out)

@@ -73,7 +73,7 @@ def test_counts_are_found_in_an_anndata(slide, reference, clean, tmp_path, place
 
 
 def test_values_that_are_not_counts(slide, reference):
-    counts = slide.to_df()
+    counts = pd.DataFrame(slide.X.toarray(), slide.obs_names, slide.var_names)
     for value, cause in ((0.5, "holds 0.5"), (-1, "holds -1"), (np.nan, "has no value")):
         counts.loc["spot300", "Gene9"] = value
         with pytest.raises(InputError, match=f"'spot300', gene 'Gene9' {cause}"):
@@ -95,7 +95,7 @@ def test_genes_match_by_id_or_in_another_case(slide, reference, clean):
 
 
 def test_a_repeated_symbol_is_added_up(slide, reference, clean, caplog):
-    counts = slide.to_df()
+    counts = pd.DataFrame(slide.X.toarray(), slide.obs_names, slide.var_names)
     half = counts[["Gene3"]] // 2
     counts["Gene3"] -= half["Gene3"]
     both = pd.concat([counts, half], axis=1)

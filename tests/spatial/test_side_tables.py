@@ -116,7 +116,7 @@ def test_other_columns_beside_the_counts(slide, reference, clean, tmp_path):
 
 
 def test_names_that_are_numbers_or_not_first(slide, tmp_path):
-    counts = slide.to_df()
+    counts = pd.DataFrame(slide.X.toarray(), slide.obs_names, slide.var_names)
     ids = [str(10**18 + 3 * i) for i in range(400)]
     numbered = saved(counts.set_axis(ids), tmp_path / "a.csv", index_label="cell")
     last = saved(counts.assign(spot=counts.index), tmp_path / "b.csv", index=False)

@@ -4,15 +4,14 @@ The reference is decoded into the slide's domain, so the slide keeps its raw cou
 """
 
 import logging
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from unstir.engine.arrays import Array
-from unstir.engine.rows import BestSubset, RowFit, proportions_of, solve_rows
+from unstir.engine.rows import proportions_of
 from unstir.errors import InputError
 from unstir.spatial.counts import shuffled
 from unstir.spatial.learning import learn_model
@@ -72,7 +71,9 @@ class Translation:
         return replace(reference, means=seen / gains.factors)
 
     def guiding(self, model: SlideModel) -> SlideModel:
-        return _GuidedModel(**vars(model), guess=self.guess)
+        """Start each spot's fit from the guess, which its counts then correct."""
+        added = len(model.profiles) - self.shares.shape[1]  # discovered types
+        return replace(model, guess=lambda counts: np.pad(self.guess(counts), [(0, 0), (0, added)]))
 
     def diagnostics(self, panel: Panel, spots: Array, sample: Array) -> CvaeDiagnostics:
         """`panel` holds the reference as it was given, and `spots` the places of `sample`."""
@@ -125,23 +126,3 @@ def _like_the_slide(
     ) / 2
     depths = rng.choice(sample.sum(axis=1), _PSEUDO_SPOTS)
     return pseudo_spots(view.take(chosen), type_of[chosen], frequencies, depths, rng)
-
-
-@dataclass(frozen=True)
-class _GuidedModel(SlideModel):
-    """Starts each spot's fit from a guess, which its counts then correct."""
-
-    guess: Callable[[Array], Array] = field(kw_only=True)
-
-    def first_fit(self, counts: Array, tolerance: float = 0.3, used: Array | None = None) -> RowFit:
-        start = self.guess(counts)
-        return solve_rows(
-            counts,
-            self.profiles.astype(np.float32),
-            self.family,
-            depth=counts.sum(axis=1),
-            entry_weights=used,
-            subset=BestSubset(0.0, self.max_types) if self.max_types else None,
-            start=np.pad(start, [(0, 0), (0, len(self.profiles) - start.shape[1])]),  # new types
-            tolerance=tolerance,
-        )

@@ -98,9 +98,12 @@ def given_genes(shared: SharedGenes, wanted: Sequence[str]) -> Array:
     return chosen[:-1]
 
 
-def is_mitochondrial(names: pd.Index) -> Array:
-    """Their share reflects the sample's handling more than its cell types."""
-    return np.asarray(names.str.upper().str.startswith(("MT-", "MT.")))
+def follows_the_protocol(names: pd.Index) -> Array:
+    """Mitochondrial and ribosomal protein genes, which each rise and fall together by protocol.
+
+    A fit would credit that to whichever type has most of them, in every spot.
+    """
+    return np.asarray(names.str.upper().str.fullmatch(r"MT[-.].*|RP[LS](\d+[AXY]?\d?|P\d|A)"))
 
 
 def informative_genes(expected: Array, uncertainty: Array, most: int = MOST_GENES) -> Array:

@@ -15,7 +15,7 @@ from unstir.spatial.reference import TypeMeans
 
 SAMPLE_BLOCK = 128
 _ADAPTATION_ROUNDS = 2
-_ADAPTATION = 4  # the slide's weight against the reference's, for an average type, at full effect
+_ADAPTATION = 2.5  # the slide's weight against the reference's, for an average type, at full effect
 _BACKGROUND = 0.15  # the share of counts that all types have in common, at full effect
 _SIGMA_ENTRIES = 60_000
 _SIGMAS = np.geomspace(0.11, 2, 9).tolist()

@@ -1,5 +1,6 @@
 """All that is learnt about a slide as a whole, and the fit of a block of spots given that."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -61,6 +62,7 @@ class SlideModel:
     selection: float = 1 / 8
     selects: bool = True
     max_types: int | None = None
+    guess: Callable[[Array], Array] | None = None  # from counts to a start of the first fit
 
     def first_fit(
         self, counts: Array, tolerance: float = _ROUGH, used: Array | None = None
@@ -73,6 +75,7 @@ class SlideModel:
             depth=counts.sum(axis=1),
             entry_weights=used,
             subset=BestSubset(0.0, self.max_types) if self.max_types else None,
+            start=self.guess(counts) if self.guess else None,
             tolerance=tolerance,
         )
 

@@ -11,9 +11,9 @@ from unstir.errors import InputError
 from unstir.spatial.counts import GeneView, shuffled
 from unstir.spatial.genes import (
     SharedGenes,
+    follows_the_protocol,
     given_genes,
     informative_genes,
-    is_mitochondrial,
     variable_genes,
 )
 from unstir.spatial.reference import TypeMeans, check_types, type_means, variation_within_types
@@ -44,7 +44,7 @@ def usable_genes(shared: SharedGenes, settings: Settings) -> tuple[Array, Array]
     """The slide's total for each gene, and which genes have counts and may be used."""
     totals = shared.slide.totals(np.zeros(len(shared.slide.counts.rows), int), 1)[0]
     given = settings.genes
-    wanted = ~is_mitochondrial(shared.names) if given is None else given_genes(shared, given)
+    wanted = ~follows_the_protocol(shared.names) if given is None else given_genes(shared, given)
     return totals, wanted & (totals > 0)
 
 

@@ -15,7 +15,7 @@ from unstir.engine.rows import proportions_of, solve_rows
 from unstir.spatial.reference import TypeMeans
 
 # What each source of knowledge of the composition is worth.
-_PRIOR_CELLS = 12
+_PRIOR_CELLS = 3
 _SPOT_CELLS = 200
 _INDEPENDENT_GENES = 300  # gains are correlated, so more genes than this add nothing
 _ROUNDS = 3

@@ -96,7 +96,7 @@ def _add_tuning(page: Page, result: Deconvolution) -> None:
     page.section(
         "Tuning",
         "Unless it was given, each strength is the weakest that predicts held-out genes within "
-        "one standard error of the best. Smoothing is off unless neighbours predict a spot better "
+        "the noise of the best. Smoothing is off unless neighbours predict a spot better "
         "than the slide's average does.",
     )
     chosen = result.chosen

@@ -22,6 +22,7 @@ from unstir.spatial.smoothing import Edges, pulled, released
 SELECTIONS = (0.0, 1 / 24, 1 / 12, 1 / 6, 1 / 3)
 SMOOTHINGS = (0.0, 2.0, 5.0, 12.0, 30.0, 80.0)
 TUNING_SPOTS = 384
+_SELECTION_ERRORS = 1.5  # too much selection costs more than too little
 
 
 class _Fold(NamedTuple):
@@ -113,15 +114,15 @@ def with_selection(model: SlideModel, strength: float) -> SlideModel:
 def tuned_selection(model: SlideModel, curve: pd.DataFrame) -> SlideModel:
     """No selection is a different estimator, not the weakest one, so it has to win clearly."""
     some = curve[curve["strength"] > 0]
-    if (some["loss"] <= some["error"]).any():
-        return with_selection(model, _weakest_good(some))
+    if (some["loss"] <= _SELECTION_ERRORS * some["error"]).any():
+        return with_selection(model, _weakest_good(some, _SELECTION_ERRORS))
     return replace(model, selection=float(some["strength"][some["loss"].idxmin()]), selects=False)
 
 
 def tuned_smoothing(curve: pd.DataFrame) -> float:
-    return _weakest_good(curve) if curve["is_spatial"].any() else 0.0
+    return _weakest_good(curve, 1) if curve["is_spatial"].any() else 0.0
 
 
-def _weakest_good(curve: pd.DataFrame) -> float:
-    """The weakest strength that is within one standard error of the best."""
-    return float(curve["strength"][curve["loss"] <= curve["error"]].iloc[0])
+def _weakest_good(curve: pd.DataFrame, errors: float) -> float:
+    """The weakest strength that is within so many standard errors of the best."""
+    return float(curve["strength"][curve["loss"] <= errors * curve["error"]].iloc[0])
