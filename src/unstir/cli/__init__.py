@@ -1,7 +1,8 @@
 """The `unstir` command. Each command's module imports its workflow only when it runs."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Annotated
 
 import typer
@@ -25,15 +26,15 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 COMMANDS: list[Callable[..., None]] = [
-    factor,
-    gcms,
-    cluster,
-    assign,
     demo,
     deconvolve,
     impute,
     niches,
     expression,
+    factor,
+    gcms,
+    cluster,
+    assign,
 ]
 for command in COMMANDS:
     app.command()(command)
@@ -55,8 +56,17 @@ def _options(
 
 
 def main(arguments: list[str] | None = None) -> None:
-    try:
+    with exit_on_error():
         app(arguments, prog_name="unstir")
+
+
+@contextmanager
+def exit_on_error() -> Iterator[None]:
+    """End with one sentence instead of a traceback."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        sys.exit(130)
     except (InputError, OSError) as error:
         typer.echo(f"Error: {error}", err=True)
         sys.exit(1)

@@ -50,11 +50,12 @@ class Run:
         yield
         self.seconds[name] = round(time.perf_counter() - start, 3)
 
-    def finish(self, page: Page) -> None:
-        page.write(self.folder.file("report.html"), self.warnings)
+    def finish(self, page: Page | None, name: str = "report.html") -> None:
+        if page:
+            page.write(self.folder.file(name), self.warnings)
         record = {key: getattr(self, key) for key in ("inputs", "settings", "chosen", "warnings")}
         self.folder.publish({"version": __version__, **record, "seconds": self.seconds})
-        log.info("Done. Open %s", self.folder.path / "report.html")
+        log.info("Done. Open %s", self.folder.path / name if page else self.folder.path.resolve())
 
 
 @contextmanager
@@ -67,13 +68,18 @@ def running(
     settings: Mapping[str, Any],
     threads: int | None,
     quiet: bool,
+    is_shared: bool = False,
 ) -> Iterator[Run]:
-    """Check the output folder, then start a run. `inputs` holds paths, lists of them, or None."""
+    """Check the output folder, then start a run. `inputs` holds paths, lists of them, or None.
+
+    A folder that `is_shared` gathers the files of several runs, and need not get a report.
+    """
     groups = (value if isinstance(value, list) else [value] for value in inputs.values())
     paths = [path for group in groups for path in group if isinstance(path, Path)]
     console = _Console(quiet)
     with ExitStack() as stack:
-        folder = stack.enter_context(OutputFolder(output, command, ["report.html", *writes], paths))
+        names = writes if is_shared else ["report.html", *writes]
+        folder = stack.enter_context(OutputFolder(output, command, names, paths, is_shared))
         stack.enter_context(use_threads(threads))
         stack.callback(log.setLevel, log.level)
         stack.callback(log.removeHandler, console)

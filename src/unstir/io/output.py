@@ -13,6 +13,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
+from xopen import xopen
 
 from unstir.errors import InputError
 
@@ -30,12 +31,20 @@ class OutputFolder:
         The files that will be written, as far as known, so that a clash is found before the work.
     inputs
         Files that must not be replaced, even if an earlier run wrote them.
+    keeps_earlier
+        Whether the last run's other files stay, and stay listed.
     """
 
     def __init__(
-        self, path: Path, command: str, names: Iterable[str] = (), inputs: Iterable[Path] = ()
+        self,
+        path: Path,
+        command: str,
+        names: Iterable[str] = (),
+        inputs: Iterable[Path] = (),
+        keeps_earlier: bool = False,
     ) -> None:
         self.path, self.command = path, command
+        self._keeps_earlier = keeps_earlier
         self._inputs = {source.resolve() for source in inputs}
         self._check([RECORD, *names])
 
@@ -66,13 +75,14 @@ class OutputFolder:
         """Write `record` as run.json, move all files in, and remove the last run's other files."""
         names = sorted(file.name for file in self._staging.iterdir())
         earlier = self._check(names)
-        content = {"program": "unstir", "command": self.command, **record, "outputs": names}
+        listed = sorted({*names, *earlier} - {RECORD}) if self._keeps_earlier else names
+        content = {"program": "unstir", "command": self.command, **record, "outputs": listed}
         text = json.dumps(_plain(content), indent=1, ensure_ascii=False)
         self.file(RECORD).write_text(text + "\n", encoding="utf-8", errors="backslashreplace")
         for name in (RECORD, *names):
             self.file(name).replace(self.path / name)
         for file in self.path.iterdir():
-            if file.name in earlier - {RECORD, *names} and file.resolve() not in self._inputs:
+            if file.name in earlier - {RECORD, *listed} and file.resolve() not in self._inputs:
                 file.unlink()
 
     def _check(self, names: Iterable[str]) -> set[str]:
@@ -108,7 +118,8 @@ def write_table(frame: pd.DataFrame, path: Path, *, index: bool = True) -> None:
     if index:
         columns, names = [frame.index, *columns], [str(frame.index.name or ""), *names]
     arrays = [_inert(pa.array(column, from_pandas=True)) for column in columns]
-    pyarrow.csv.write_csv(pa.table(arrays, _inert(pa.array(names)).to_pylist()), str(path))
+    with xopen(path, "wb", threads=0) as file:  # compresses if the name says so
+        pyarrow.csv.write_csv(pa.table(arrays, _inert(pa.array(names)).to_pylist()), file)
 
 
 def _inert(cells: pa.Array) -> pa.Array:

@@ -1,0 +1,138 @@
+"""`runDeconvolution` and `runImputation`: SDePER's commands, translated onto the library."""
+
+import logging
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from unstir.cli import exit_on_error
+from unstir.cli.sdeper_flags import deconvolution_parser, imputation_parser, without_effect
+from unstir.errors import InputError
+
+if TYPE_CHECKING:
+    from unstir.cli.run import Run
+    from unstir.spatial import Deconvolution
+
+log = logging.getLogger(__name__)
+
+_PROPORTIONS = "celltype_proportions.csv"
+
+
+def run_deconvolution(arguments: list[str] | None = None) -> None:
+    flags = deconvolution_parser().parse_args(arguments)
+    imputed = _imputed_files(flags, "") if flags.use_imputation else {}
+    with exit_on_error(), _running(flags, [_PROPORTIONS, *sum(imputed.values(), ())]) as run:
+        from unstir.io.output import write_table
+        from unstir.spatial.report import deconvolution_page
+
+        if flags.use_imputation and flags.loc is None:
+            raise InputError("Imputation needs the spots' positions; give them with -l.")
+        with run.stage("fit"):
+            result = _deconvolve(flags)
+        run.chosen |= result.chosen
+        table = result.proportions
+        large = table.ge(flags.threshold)
+        table = table * (large | ~large.any(axis=1).to_numpy()[:, None])
+        table = table.div(table.sum(axis=1, min_count=1), axis=0).rename_axis(None)
+        write_table(table, run.folder.file(_PROPORTIONS))
+        _impute(table, flags, imputed, run)
+        page = deconvolution_page(result, flags.query.name) if flags.diagnosis else None
+        run.finish(page, "diagnosis.html")
+
+
+def run_imputation(arguments: list[str] | None = None) -> None:
+    flags = imputation_parser().parse_args(arguments)
+    imputed = _imputed_files(flags, ".gz")
+    with exit_on_error(), _running(flags, [*sum(imputed.values(), ())]) as run:
+        _impute(flags.prop, flags, imputed, run)
+        run.finish(None)
+
+
+@contextmanager
+def _running(flags: Namespace, writes: list[str]) -> Iterator["Run"]:
+    from unstir.cli.run import running
+
+    given = {name: value for name, value in vars(flags).items() if value is not None}
+    inputs = {name: value for name, value in given.items() if isinstance(value, Path)}
+    with running(
+        "sdeper",
+        Path(),
+        writes=writes,
+        inputs=inputs,
+        settings={name: value for name, value in given.items() if name not in inputs},
+        threads=flags.n_cores,
+        quiet=not flags.verbose,
+        is_shared=True,
+    ) as run:
+        if ignored := without_effect(flags):
+            log.warning("These flags have no counterpart, and no effect: %s.", ", ".join(ignored))
+        yield run
+
+
+def _deconvolve(flags: Namespace) -> "Deconvolution":
+    from dataclasses import replace
+
+    from unstir.io.tables import read_numbers
+    from unstir.spatial.api import fit_inputs, read_inputs
+    from unstir.spatial.settings import Settings
+
+    if (flags.ref is None) != (flags.ref_anno is None) or not (flags.ref or flags.marker):
+        raise InputError("Give a reference with both -r and -c, or profiles with -m.")
+    uses_cvae = bool(flags.use_cvae and flags.ref)
+    if uses_cvae and not find_spec("jax"):
+        log.warning("The extra 'cvae' is not installed, so the default correction is used.")
+        uses_cvae = False
+    settings = Settings(
+        genes=list(read_numbers(flags.marker)) if flags.ref and flags.marker else None,
+        platform="cvae" if uses_cvae else "auto",
+        selection=0.0 if flags.lambda_r == 0 else None,
+        seed=flags.seed,
+    )
+    reference, layout = flags.ref or flags.marker, (flags.loc, flags.adjacency, None)
+    inputs = read_inputs(flags.query, reference, flags.ref_anno, None, None, layout, None)
+    graph = inputs.slide.adjacency
+    if graph is None or not graph.nnz:
+        settings = replace(settings, smoothing=0.0)
+    elif flags.lambda_g is not None:  # ours is for a spot's edges together, not for each
+        degrees = graph.sum(axis=1)
+        settings = replace(settings, smoothing=flags.lambda_g * float(degrees[degrees > 0].mean()))
+    return fit_inputs(inputs, settings)
+
+
+def _imputed_files(flags: Namespace, compression: str) -> dict[int, tuple[str, ...]]:
+    endings = "loc.csv", "celltype_prop.csv", f"gene_norm_exp.csv{compression}"
+    return {
+        size: tuple(f"impute_diameter_{size}_spot_{ending}" for ending in endings)
+        for size in flags.impute_diameter
+    }
+
+
+def _impute(
+    proportions: Any, flags: Namespace, files: dict[int, tuple[str, ...]], run: "Run"
+) -> None:
+    from unstir.io.output import write_table
+    from unstir.spatial import impute
+    from unstir.spatial.map_reports import imputation_page
+
+    for size, names in files.items():
+        if size <= 0:
+            raise InputError(f"An --impute_diameter must be positive, not {size}.")
+        with run.stage(f"impute {size}"):
+            result = impute(
+                proportions,
+                flags.query,
+                coordinates=flags.loc,
+                factor=flags.diameter / size,
+                fill_holes=flags.hole_min_spots,
+            )
+            places = result.points.rename(columns={"piece": "contour_idx"})
+            for name, table in zip(
+                names, (places, result.proportions, result.expression), strict=True
+            ):
+                write_table(table, run.folder.file(name))
+        if flags.diagnosis:
+            page = imputation_page(result, flags.query.name)
+            page.write(run.folder.file(f"impute_diameter_{size}_diagnosis.html"), run.warnings)
