@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from unstir import InputError
-from unstir.cytometry import Channel, Cohort, FcsFile, simulate_sample, write_fcs
+from unstir.cytometry import Channel, Cohort, FcsFile, PopulationModel, simulate_sample, write_fcs
 from unstir.cytometry.channels import reasons_to_leave_out
 from unstir.cytometry.compensation import spillover_of
 from unstir.cytometry.transforms import Transform, fit_logicle
@@ -201,3 +201,91 @@ def test_samples_give_equally_to_a_bounded_choice(raw):
     events = Cohort([raw.path, rewritten(raw, raw.read()[:100])]).events(1000)
     assert events.index.value_counts().to_dict() == {"raw": 900, "other": 100}
     assert not events.loc["raw"].duplicated().any()
+
+
+def dimmed(raw, sample, gain, name, *, compensated):
+    rng, spillover = np.random.default_rng(0), spillover_of(raw).to_numpy()
+    values = gain * sample.intensities.to_numpy() + 300 * rng.lognormal(0, 0.3, (3000, 1))
+    values += rng.normal(0, 60, values.shape)
+    stored = np.column_stack([raw.read()[:, :3], values if compensated else values @ spillover])
+    return rewritten(raw, stored).rename(raw.path.with_name(name)), values
+
+
+@pytest.mark.parametrize("compensated", [False, True])
+def test_dim_and_unstained_samples_are_compensated_once(raw, sample, compensated):
+    dim, values = dimmed(raw, sample, 0.05, "dim.fcs", compensated=compensated)
+    np.testing.assert_allclose(linear(dim), values, atol=0.1)
+    blank, background = dimmed(raw, sample, 0, "blank.fcs", compensated=compensated)
+    np.testing.assert_allclose(linear([blank, dim]), np.vstack([background, values]), atol=0.1)
+
+
+def test_a_raw_file_beside_a_compensated_one_is_compensated(raw, sample):
+    done, _ = dimmed(raw, sample, 1, "done.fcs", compensated=True)
+    assert_compensated_once(linear([raw.path, done])[:3000], sample)
+
+
+def test_the_comp_keyword_counts_where_it_names_its_channels(raw, sample, caplog):
+    named = rewritten(raw, spillover="", comp=raw.keywords["spillover"])
+    assert_compensated_once(linear(named), sample)
+    linear(rewritten(raw, spillover="", comp="2,1.0,0.0,0.0,1.0"))
+    assert not caplog.text
+    assert (linear(rewritten(raw, spillover="", comp="2,1,-0.2,0,1")) == raw.read()[:, 3:]).all()
+    assert "$COMP" in caplog.text
+
+
+def test_every_faulty_file_is_named_at_once(raw, tmp_path):
+    (tmp_path / "a.fcs").write_bytes(b"")
+    (tmp_path / "z.fcs").write_bytes(raw.path.read_bytes()[:-5000])
+    with pytest.raises(InputError, match=r"(?s)2 of 3 files.*a\.fcs.*z\.fcs"):
+        Cohort(tmp_path)
+
+
+@pytest.mark.parametrize(("name", "label"), [("Nd14{}Di", "CD{}"), ("FL{}-A", "")])
+def test_idle_channels_do_not_make_a_raw_file_pass_for_transformed(name, label, tmp_path):
+    rng = np.random.default_rng(0)
+    values = rng.exponential(1, (1000, 9))
+    values[:200, :2] = rng.lognormal(5, 0.5, (200, 2))
+    channels = [Channel(name.format(j), label.format(j) * (j < 2), 1000) for j in range(9)]
+    write_fcs(tmp_path / "a.fcs", values, channels)
+    assert (Cohort(tmp_path).events().iloc[:, :2].max() < 7).all()
+
+
+def test_a_marker_is_found_before_its_dye(tmp_path):
+    labels = ["CD3-FITC", "HLA-DR-PE", "CD45-RA-APC", "CD4(BV421)"]
+    channels = [Channel(f"FL{j}", label) for j, label in enumerate(labels)]
+    write_fcs(tmp_path / "a.fcs", np.ones((5, 4)), channels)
+    assert Cohort(tmp_path, ["cd3", "HLA-DR", "CD45RA", "CD4"]).markers == labels
+    with pytest.raises(InputError, match="no marker 'CD45'"):
+        Cohort(tmp_path, ["CD45"])
+
+
+def test_row_numbers_and_empty_columns_are_no_markers(sample, tmp_path):
+    sample.events.assign(X=np.arange(3000) + 1, spare=np.nan).to_csv(tmp_path / "a.csv")
+    assert Cohort(tmp_path / "a.csv").markers == list(sample.events)
+
+
+def test_a_table_of_intensities_gets_a_warning(sample, tmp_path, caplog):
+    for table, is_warned in ((200 * sample.events, False), (sample.intensities, True)):
+        table.to_csv(tmp_path / "a.csv")
+        Cohort(tmp_path / "a.csv")
+        assert ("raw intensities" in caplog.text) == is_warned
+
+
+def test_a_model_transforms_new_events_once(raw, sample, tmp_path):
+    cohort = Cohort(raw.path)
+    model = PopulationModel().fit(cohort)
+    cohort.events().to_csv(tmp_path / "done.csv", index=False)
+    sample.intensities.to_csv(tmp_path / "linear.csv", index=False)
+    for name in ("done.csv", "linear.csv"):
+        assert (model.predict(model.open(tmp_path / name)) == model.predict(cohort)).mean() > 0.999
+    with pytest.raises(InputError, match="holds raw intensities"):
+        PopulationModel().fit(sample.events).open(raw.path)
+    (sample.intensities / 20_000).to_csv(tmp_path / "small.csv", index=False)
+    small = Cohort(tmp_path / "small.csv", cofactor=0.01)
+    reopened = PopulationModel().fit(small).open(tmp_path / "small.csv")
+    pd.testing.assert_frame_equal(reopened.events(), small.events())
+
+
+def test_a_cutoff_given_as_an_intensity_is_converted_in_the_message(raw):
+    with pytest.raises(InputError, match=r"intensity of 1000 is 2\.60"):
+        PopulationModel(cutoffs={"CD4": 1000}).fit(Cohort(raw.path, cofactor=150))

@@ -93,7 +93,7 @@ def cluster(
         )
         with run.stage("fitting"):
             model.fit(cohort).save(run.folder.file("model.json"))
-        log.info("Found %d populations.", model.n_populations_)
+        log.info("Found %d population%s.", model.n_populations_, "s" * (model.n_populations_ > 1))
         write_results(run, model, cohort, write_fcs)
 
 

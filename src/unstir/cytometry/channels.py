@@ -80,12 +80,19 @@ def find_channels(name: str, channels: Sequence[Channel]) -> list[int]:
         lambda c: c.label == name,
         lambda c: key in (spelling(c.name), spelling(c.label)),
         lambda c: key in map(spelling, re.split(r"[\s_;:,]+|(?<=^\d{3})-", c.label or c.name)),
+        lambda c: key in _runs_of_words(c.label or c.name),
     ]
     for test in tests:
         if found := [j for j, channel in enumerate(channels) if test(channel)]:  # type: ignore[no-untyped-call]
             usual = reasons_to_leave_out(channels)
             return [j for j in found if not usual[j]] or found
     return []
+
+
+def _runs_of_words(label: str) -> set[str]:
+    """So that "HLA-DR" is in "HLA-DR-FITC", but "CD45" is not in "CD45-RA", an isoform."""
+    words = [spelling(word) for word in re.split(r"[\W_]+(?!R[ABO]\b)", label)]
+    return {"".join(words[i:j]) for j in range(len(words) + 1) for i in range(j)}
 
 
 def _antibody(channel: Channel) -> str:

@@ -1,5 +1,6 @@
 """Many files as one set of events: the same markers, compensated and transformed alike."""
 
+import logging
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -17,10 +18,20 @@ from unstir.cytometry.compensation import read_spillover
 from unstir.cytometry.fcs import Channel
 from unstir.cytometry.panel import PanelMarker, named_panel, panel_columns, usual_panel
 from unstir.cytometry.samples import Compensation, Sample, open_samples
-from unstir.cytometry.transforms import FLOW_COFACTOR, MASS_COFACTOR, Transform, fit_logicle
+from unstir.cytometry.transforms import (
+    BRIGHT,
+    FLOW_COFACTOR,
+    MASS_COFACTOR,
+    Transform,
+    fit_logicle,
+    look_like_intensities,
+    look_transformed,
+)
 from unstir.engine.arrays import Array
 from unstir.engine.blocks import map_items, use_threads
-from unstir.errors import InputError
+from unstir.errors import InputError, listing
+
+log = logging.getLogger(__name__)
 
 TRANSFORMS = ("auto", "logicle", "arcsinh", "none")
 _POOL_EVENTS, _POOL_VALUES = 2_000_000, 40_000_000
@@ -91,11 +102,25 @@ class Cohort:
         self.left_out = {
             channels[j].name: why or "not chosen" for j, why in reasons if j not in used
         }
+        self._as_they_are: list[Sample] = []
         if panel is None:
             self._fit_transforms(samples, "arcsinh" if cofactor else transform, cofactor)
-        elif any(marker.transform.kind != "none" for marker in panel):
-            # Transformed values cannot be told from intensities in a table, but can in FCS.
-            _refuse_transformed([s for s in samples if s.file and s.is_transformed])
+
+    def match_scale(self, tops: Array) -> None:
+        """Suit a model in which the markers reach these transformed values, or refuse."""
+        bright = [marker.transform(np.full(1, BRIGHT, np.float32))[0] for marker in self.panel]
+        wants_intensities = np.mean(tops > bright) > 0.25
+        transforms = any(marker.transform.kind != "none" for marker in self.panel)
+        for sample, columns in self._columns.items():
+            peek = sample.peek(columns)
+            if wants_intensities and transforms and sample.is_transformed:
+                _refuse_transformed([sample] if sample.file else [])
+                self._as_they_are += [sample] if look_transformed(peek) else []
+            elif not transforms and look_transformed(tops[None]) and _are_intensities(peek):
+                raise InputError(
+                    f"{sample.path} holds raw intensities, but the model was fitted to "
+                    "transformed values; transform it alike, or fit the model to raw files."
+                )
 
     @property
     def markers(self) -> list[str]:
@@ -108,8 +133,9 @@ class Cohort:
     def read(self, sample: Sample, rows: slice, picked: Array | None = None) -> Array:
         """Transformed events (n, markers) of one of the sample's `blocks`."""
         values = sample.read(self._columns[sample], rows, picked)
-        for row, marker in zip(values, self.panel, strict=True):
-            row[:] = marker.transform(row)
+        if sample not in self._as_they_are:
+            for row, marker in zip(values, self.panel, strict=True):
+                row[:] = marker.transform(row)
         return values.T
 
     def events(self, most: int | None = None, random_state: int | None = 0) -> pd.DataFrame:
@@ -151,18 +177,28 @@ class Cohort:
         done = [sample for sample in samples if sample.is_transformed]
         if kind == "auto" and len(done) < len(samples):
             _refuse_transformed(done)
-        if kind == "none" or (kind == "auto" and done):
+        if kind == "none":
             return
         # The start of each file is enough here, and spares a pass over the cohort.
         rows = slice(_TRANSFORM_EVENTS // len(samples) + 1)
         peek = np.hstack([sample.read(self._columns[sample], rows) for sample in samples])
+        if kind == "auto" and not all(sample.file for sample in samples):
+            if _are_intensities(peek.T):
+                log.warning(
+                    "Tables are taken as transformed, but the values of %s look like raw "
+                    "intensities; if they are, add --transform logicle or --cofactor.",
+                    listing(sample.path for sample in samples),
+                )
+            return
         mass = (
             is_mass(first.channels)
             or "cytof" in str(first.file and first.file.keywords.get("cyt")).lower()
         )
         for i, j in enumerate(self._columns[first]):
             channel = first.channels[j]
-            if _stays_linear(channel, peek[i], first, kind):
+            # One bright channel among dim ones can make a raw file pass for transformed.
+            is_done = kind == "auto" and done and not look_like_intensities(peek[i])
+            if is_done or _stays_linear(channel, peek[i], first, kind):
                 continue
             if kind == "arcsinh" or (kind == "auto" and mass):
                 chosen = Transform(
@@ -188,6 +224,10 @@ def _refuse_transformed(samples: list[Sample]) -> None:
             f"{samples[0].path} holds transformed values where raw intensities are expected; "
             "give all files in the same form."
         )
+
+
+def _are_intensities(events: Array) -> bool:
+    return 2 * sum(map(look_like_intensities, events.T)) > len(events.T)
 
 
 def _stays_linear(channel: Channel, values: Array, sample: Sample, kind: str) -> bool:

@@ -1,5 +1,7 @@
 """Spillover matrices: from a file's keywords or a table, and whether they were applied already."""
 
+import logging
+import re
 from pathlib import Path
 
 import numpy as np
@@ -11,13 +13,16 @@ from unstir.engine.arrays import Array
 from unstir.errors import InputError, listing
 from unstir.io.tables import read_numbers
 
+log = logging.getLogger(__name__)
+
 SPILL_KEYWORDS = ("spillover", "spill")
+_LOST = np.array([0.35, 0.4])  # of the spilled amount: below zero, and below the background
 _FIX = "give a matrix with --compensation, or --compensation none"
 
 
 def spillover_of(file: FcsFile) -> pd.DataFrame | None:
     """The file's own matrix: a row for each dye's channel, a column for each detector."""
-    text = next(filter(None, map(file.keywords.get, SPILL_KEYWORDS)), "0")
+    text = next(filter(None, map(file.keywords.get, SPILL_KEYWORDS)), "") or _comp_keyword(file)
     count, *cells = (cell.strip() for cell in text.rstrip(", ").split(","))
     try:
         n = int(count)
@@ -30,6 +35,22 @@ def spillover_of(file: FcsFile) -> pd.DataFrame | None:
     by_number |= {channel.name: channel.name for channel in file.channels}
     names = [by_number.get(name, name) for name in cells[:n]]
     return pd.DataFrame(values, names, names)
+
+
+def _comp_keyword(file: FcsFile) -> str:
+    """$COMP is a spillover matrix where it names its channels. Bare numbers have no one meaning."""
+    text = file.keywords.get("comp", "")
+    cells = [cell.strip() for cell in text.split(",")[1:]]
+    if cells and cells[0] in (channel.name for channel in file.channels):
+        return text
+    if not all(re.fullmatch(r"-?(0|1|100)?(\.0*)?", cell) for cell in cells):
+        log.warning(
+            "%s has a $COMP keyword without channel names, which was not applied; if the "
+            "instrument did not compensate, %s.",
+            file.path,
+            _FIX,
+        )
+    return "0"
 
 
 def read_spillover(path: Path) -> pd.DataFrame:
@@ -69,16 +90,26 @@ def looks_compensated(linear: Array, matrix: Array) -> bool:
     """Whether compensating would take away light that is not there.
 
     Programs that export compensated values often keep the keyword. A second pass pushes the cells
-    that are brightest for a dye far below zero in the channels that it spills into.
+    that are brightest for a dye down in the channels that it spills into: far below zero, or in a
+    dim sample below the other cells' background.
     """
     values = linear[np.isfinite(linear).all(axis=1)] @ matrix
     if len(values) < 200:
         return False
     spillover = np.linalg.inv(matrix) - np.eye(len(matrix))
-    lost = expected = 0.0
-    for dye in np.flatnonzero(spillover.max(axis=1) > 0.02):
-        bright = np.median(values[np.argsort(values[:, dye])[-len(values) // 50 :]], axis=0)
-        spilled = np.maximum(spillover[dye] * bright[dye], 0)
-        lost += np.clip(-bright, 0, spilled).sum()
-        expected += spilled.sum()
-    return bool(lost > 0.35 * expected)
+    background = np.quantile(values, 0.1, axis=0)
+    lost, expected = np.zeros(2), np.zeros(2)
+    dyes = np.flatnonzero(spillover.max(axis=1) > 0.02)
+    for dye in dyes:
+        ordered = values[np.argsort(values[:, dye])]
+        bright, dim = ordered[-len(values) // 50 :], ordered[: len(values) // 2]
+        low, middle = np.quantile(bright, [0.1, 0.5], axis=0)
+        rises = middle[dye] - np.array([0, np.median(dim[:, dye])])
+        spilled = np.maximum(np.outer(rises, spillover[dye]), 0)
+        falls = np.array([-middle, background - low])
+        falls[1, falls[1] > 2 * spilled[1]] = 0  # these cells lack a marker that the rest have
+        lost += np.clip(falls, 0, spilled).sum(axis=1)
+        expected += spilled.sum(axis=1)
+    is_lost = lost > _LOST * expected
+    # Among few dyes or events, the cells' own differences can pass for a fall in background.
+    return bool(is_lost[0] or (is_lost[1] and len(dyes) >= 5 and len(values) >= 2000))

@@ -18,9 +18,11 @@ from unstir.cytometry.fcs import Channel
 from unstir.cytometry.learning import Learned, learn
 from unstir.cytometry.markers import levels
 from unstir.cytometry.panel import MOST_MARKERS, PanelMarker
+from unstir.cytometry.transforms import look_transformed
 from unstir.engine.arrays import Array, dense
 from unstir.engine.blocks import use_threads
 from unstir.errors import InputError, listing
+from unstir.io.files import reading
 
 MERGES = ("separation", "phenotype")
 _MOST_COMPONENTS = 500
@@ -87,6 +89,7 @@ class PopulationModel:
             self.compensation_ = "auto"
         cutoffs = self._by_column(self.cutoffs)
         cutoffs = {j: np.unique(np.asarray(given, float)) for j, given in cutoffs.items()}
+        _refuse_untransformed(cutoffs, self.panel_)
         sizes = self._by_column(self.marker_components)
         self.definitions_ = self._definitions(self.cell_types)
         with use_threads():
@@ -132,7 +135,9 @@ class PopulationModel:
     def open(self, paths: str | Path | Iterable[str | Path], compensation: Any = None) -> Cohort:
         """New files, with the markers, transforms and compensation of the model's own."""
         chosen = self.compensation_ if compensation is None else compensation
-        return Cohort(paths, compensation=chosen, panel=self.panel_)
+        cohort = Cohort(paths, compensation=chosen, panel=self.panel_)
+        cohort.match_scale(self._learned.scaling.limits[1])
+        return cohort
 
     def recut(self, n_populations: int | None = None, *, merge: str = "separation") -> Self:
         """A copy with other populations from the same components. Nothing is fitted again."""
@@ -160,7 +165,9 @@ class PopulationModel:
     @classmethod
     def load(cls, path: str | Path) -> Self:
         stored = storage.read_model(Path(path))
-        model = cls(**stored.settings)
+        with reading(Path(path), "a population model"):
+            model = cls(**stored.settings)
+            model._check_settings()
         model.panel_, model.compensation_ = stored.panel, stored.compensation
         model.learned_, model.definitions_ = stored.learned, stored.definitions
         model.component_populations_ = stored.populations
@@ -320,6 +327,16 @@ class PopulationModel:
             raise InputError("Merging by phenotype sets the number of populations itself.")
         if not all(np.isfinite(given).all() for given in (self.cutoffs or {}).values()):
             raise InputError("Cutoffs must be finite numbers.")
+
+
+def _refuse_untransformed(cutoffs: Mapping[int, Array], panel: list[PanelMarker]) -> None:
+    for j, given in cutoffs.items():
+        transform = panel[j].transform
+        if transform.kind != "none" and given.any() and not look_transformed(given[:, None]):
+            raise InputError(
+                f"Give the cutoffs of {panel[j].name!r} on the transformed scale, where an "
+                f"intensity of {given[-1]:g} is {transform(given)[-1]:.2f}."
+            )
 
 
 def _numbered(n: int) -> list[str]:

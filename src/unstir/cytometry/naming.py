@@ -49,7 +49,10 @@ def parse_definitions(table: pd.DataFrame | str | Path, channels: Sequence[Chann
     names = [channels[j[0]].label if len(j) == 1 else None for j in found]
     if not any(names):
         known = listing(channel.label for channel in channels)
-        raise InputError(f"{source} needs a column for each marker, such as {known}.")
+        raise InputError(f"{source} needs a row per type and a column per marker, such as {known}.")
+    words = {str(cell).strip().removesuffix(".0") for cell in table.to_numpy().flat}
+    if words - {"", "nan"} == {"0", "1"}:
+        raise InputError(f"{source}: 0 may mean lo or don't care here; write hi, lo or dc.")
     definitions = []
     for cell_type, *cells in table.itertuples(name=None):
         tests = {}

@@ -53,6 +53,8 @@ def named_panel(markers: Sequence[str], sample: Sample) -> list[PanelMarker]:
         if not found:
             known = listing(marker_names(sample.channels), 60)
             raise InputError(f"{sample.path} has no marker {name!r}; it has {known}.")
+        if found[0] in channels:
+            raise InputError(f"The marker {name!r} is named twice.")
         channels += found
     flags = [spelling(n) == spelling(c.name) for n, c in zip(markers, channels, strict=True)]
     return _panel(channels, flags, sample.path)

@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 
-from unstir.cytometry.channels import role
+from unstir.cytometry.channels import reasons_to_leave_out
 from unstir.cytometry.compensation import (
     has_compensated_channels,
     looks_compensated,
@@ -16,6 +16,7 @@ from unstir.cytometry.compensation import (
     unmixing,
 )
 from unstir.cytometry.fcs import Channel, FcsFile
+from unstir.cytometry.transforms import look_transformed
 from unstir.engine.arrays import Array, dense
 from unstir.errors import InputError, listing
 from unstir.io.anndata_files import read_h5ad
@@ -29,7 +30,8 @@ Compensation: TypeAlias = str | pd.DataFrame
 FCS_KINDS = (".fcs", ".lmd")
 _BLOCK_ROWS = 1 << 16
 _PEEK_ROWS = 5000
-_TRANSFORMED_BELOW = 20  # no logicle or arcsinh scale reaches this
+_DONE = "done before"
+_MOST_NAMED = 20  # faulty files in one message
 
 
 class Sample:
@@ -41,7 +43,7 @@ class Sample:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        table = _read_events_table(path)
+        table = _measured(_read_events_table(path), path)
         self.channels = [Channel(str(name)) for name in table.columns]
         self._values = table.to_numpy()
         self.n_events = len(table)
@@ -50,6 +52,10 @@ class Sample:
     def blocks(self) -> list[slice]:
         starts = range(0, self.n_events, _BLOCK_ROWS)
         return [slice(i, min(i + _BLOCK_ROWS, self.n_events)) for i in starts]
+
+    def peek(self, columns: Sequence[int]) -> Array:
+        """The first events (n, columns)."""
+        return self.read(columns, slice(_PEEK_ROWS)).T
 
     def read(self, columns: Sequence[int], rows: slice, picked: Array | None = None) -> Array:
         """Values (columns, events) of a block, or of the events `picked` in it."""
@@ -67,7 +73,8 @@ class FcsSample(Sample):
         self.path, self.file = path, FcsFile(path)
         self.channels, self.n_events = self.file.channels, self.file.n_events
         peek = self.file.read_linear(slice(_PEEK_ROWS))
-        self.is_transformed = self._looks_transformed(peek)
+        stained = [not reason for reason in reasons_to_leave_out(self.channels)]
+        self.is_transformed = not self.file.is_integer and look_transformed(peek[:, stained])
         self._unmixing: Array | None = None
         self.compensation = self._choose_compensation(compensation, peek)
 
@@ -86,14 +93,17 @@ class FcsSample(Sample):
             values[:, rows_hit] = np.where(np.isfinite(hit[columns,]), repaired, hit[columns,])
         return np.asarray(values)
 
-    def _looks_transformed(self, peek: Array) -> bool:
-        stained = peek[:, [role(channel) == "marker" for channel in self.channels]]
-        if self.file.is_integer or not stained.size:
+    def shows_spillover(self) -> bool:
+        """Whether its cells are bright enough that compensating once too often would show."""
+        if self._unmixing is None:
             return False
-        tops = np.abs(np.nan_to_num(stained, posinf=0, neginf=0)).max(axis=0)
-        return bool(
-            np.sum((tops > 0) & (tops < _TRANSFORMED_BELOW)) >= 0.75 * max(np.sum(tops > 0), 1)
+        peek = self.file.read_linear(slice(_PEEK_ROWS))
+        return looks_compensated(
+            peek[np.isfinite(peek).all(axis=1)] @ self._unmixing, self._unmixing
         )
+
+    def skip_compensation(self) -> None:
+        self._unmixing, self.compensation = None, _DONE
 
     def _choose_compensation(self, wish: Compensation, peek: Array) -> str:
         is_given = isinstance(wish, pd.DataFrame)
@@ -106,14 +116,14 @@ class FcsSample(Sample):
                     "%s is already compensated or transformed; the matrix was not applied.",
                     self.path,
                 )
-            return "done before"
+            return _DONE
         spillover = wish if is_given else spillover_of(self.file)
         if spillover is None:
             return "none"
         matrix = unmixing(spillover, self.file)
         if mode != "file" and looks_compensated(peek, matrix):
             log.warning("%s looks compensated already, so it was not compensated again.", self.path)
-            return "done before"
+            return _DONE
         self._unmixing = matrix
         return "given matrix" if is_given else "file's matrix"
 
@@ -127,12 +137,46 @@ def open_samples(paths: Iterable[str | Path], compensation: Compensation) -> dic
     if len(set(places)) < len(places):
         twice = next(file for file in files if places.count(file.resolve()) > 1)
         raise InputError(f"{twice} is given twice.")
-    samples = [FcsSample(f, compensation) if _is_fcs(f) else Sample(f) for f in files]
+    samples = _opened(files, compensation)
+    if not isinstance(compensation, str) or compensation == "auto":
+        _follow_the_bright([s for s in samples if isinstance(s, FcsSample)])
     if empty := [sample.path for sample in samples if not sample.n_events]:
         if len(empty) == len(samples):
             raise InputError(f"There are no events in {listing(empty)}.")
         log.warning("There are no events in %s.", listing(empty))
     return dict(zip(_sample_names(files), samples, strict=True))
+
+
+def _opened(files: list[Path], compensation: Compensation) -> list[Sample]:
+    """A cohort without some of its samples is another result, so every faulty file is named."""
+    samples, faults = [], []
+    for file in files:
+        try:
+            samples.append(FcsSample(file, compensation) if _is_fcs(file) else Sample(file))
+        except InputError as error:
+            if len(files) == 1:
+                raise
+            faults.append(str(error))
+    if faults:
+        heading = f"{len(faults)} of {len(files)} files cannot be used; mend or remove them:"
+        raise InputError("\n  ".join([heading, *faults[:_MOST_NAMED]]))
+    return samples
+
+
+def _follow_the_bright(samples: list[FcsSample]) -> None:
+    """A dim sample cannot tell whether it was compensated; those exported with it can."""
+    dim = [sample for sample in samples if sample.compensation not in (_DONE, "none")]
+    has_done = any(
+        sample.compensation == _DONE and not has_compensated_channels(sample.file)
+        for sample in samples
+    )
+    if dim and has_done and not any(sample.shows_spillover() for sample in dim):
+        log.warning(
+            "The other files are compensated already, so %s was taken to be too.",
+            listing(sample.path for sample in dim),
+        )
+        for sample in dim:
+            sample.skip_compensation()
 
 
 def _files_in(path: Path) -> list[Path]:
@@ -142,7 +186,7 @@ def _files_in(path: Path) -> list[Path]:
         f for f in sorted(path.iterdir()) if f.suffix.lower() in FCS_KINDS and f.name[0] != "."
     ]
     if not files:
-        raise InputError(f"The folder {path} holds no FCS files.")
+        raise InputError(f"The folder {path} holds no FCS files; name tables one by one.")
     return files
 
 
@@ -179,6 +223,19 @@ def _read_events_table(path: Path) -> pd.DataFrame:
     log.info("Columns of text in %s were left out: %s.", path, listing(table.columns[is_text]))
     numbers = table.loc[:, ~is_text]
     return pd.DataFrame(numeric_columns(numbers, path), columns=numbers.columns)
+
+
+def _measured(table: pd.DataFrame, path: Path) -> pd.DataFrame:
+    """Without the columns that are empty or that number the rows, as R's "X" does."""
+    head = table.iloc[:_PEEK_ROWS].to_numpy(float)
+    with np.errstate(invalid="ignore"):
+        is_count = (np.diff(head, axis=0) == 1).all(axis=0) & (len(head) >= 10)
+    is_idle = is_count | table.isna().all().to_numpy()
+    if is_idle.all() or not is_idle.any():
+        return table
+    names = listing(table.columns[is_idle])
+    log.info("Columns of %s that are empty or number the rows were left out: %s.", path, names)
+    return table.loc[:, ~is_idle]
 
 
 def _is_text(cells: pd.Series) -> bool:

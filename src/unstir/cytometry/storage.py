@@ -51,14 +51,48 @@ def read_model(path: Path) -> Stored:
             for marker in content["panel"]
         ]
         learned, populations = _learned(content["learned"]), np.array(content["populations"], int)
-        shapes = {learned.means.shape, learned.mixture.means.shape, (len(populations), len(panel))}
-        if len(shapes) > 1 or not np.bincount(populations).all():
-            raise ValueError("its parts do not fit together")
-        np.linalg.cholesky(learned.mixture.covariances)
-        definitions = [(name, dict(tests)) for name, tests in content["definitions"]]
+        _check(panel, learned, populations)
+        definitions = [(str(name), dict(tests)) for name, tests in content["definitions"]]
         given = content["compensation"]
         compensation = given if isinstance(given, str) else pd.DataFrame(**given)
+        if isinstance(compensation, pd.DataFrame) and not compensation.size:
+            raise ValueError("its spillover matrix is empty")
         return Stored(content["settings"], panel, compensation, learned, populations, definitions)
+
+
+def _check(panel: list[PanelMarker], learned: Learned, populations: Array) -> None:
+    """Refuse a damaged file now, rather than fail or mislabel later."""
+    k, d, scaling, mixture = len(populations), len(panel), learned.scaling, learned.mixture
+    by_shape = [
+        ((d,), [scaling.centre, scaling.unit]),
+        ((2, d), [scaling.limits, scaling.fences]),
+        ((k,), [populations, learned.shares, mixture.weights]),
+        ((k, d), [learned.means, learned.variances, mixture.means]),
+        ((k, d, d), [mixture.covariances]),
+        ((k - 1, 2), [learned.tree.pairs]),
+        *(((len(m.grid),), [m.grid, m.shares]) for m in learned.markers),
+        *(((len(m.cutoffs),), [m.cutoffs]) for m in learned.markers),
+    ]
+    is_sound = (
+        all(
+            part.shape == shape and np.isfinite(part).all()
+            for shape, parts in by_shape
+            for part in parts
+        )
+        and len(learned.markers) == d
+        and all(m.shares.min() >= 0 and m.n_components in range(9) for m in learned.markers)
+        and np.bincount(populations).all()
+        and scaling.unit.min() > 0
+        and isinstance(mixture.dof, int | float)
+        and mixture.dof > 0
+        and min(learned.shares.min(), mixture.weights.min(), learned.variances.min()) >= 0
+        and float(learned.unusual_below) < np.inf
+        and all(isinstance(text, str) for m in panel for text in (m.name, m.channel, m.label))
+        and all(np.diff(m.transform(np.array([1.0, 1e3]))) > 0 for m in panel)
+    )
+    if not is_sound:
+        raise ValueError("its parts do not fit together")
+    np.linalg.cholesky(mixture.covariances)
 
 
 def _plain(value: Any) -> Any:

@@ -11,6 +11,8 @@ from unstir.engine.arrays import Array
 
 MASS_COFACTOR, FLOW_COFACTOR = 5.0, 150.0
 _USUAL_TOP, _USUAL_DECADES, _USUAL_WIDTH = 262144, 4.5, 0.5
+_TRANSFORMED_BELOW = 20  # no logicle or arcsinh scale reaches this
+BRIGHT = 100.0  # an intensity that is safely above any transformed value
 _TABLE_STEPS, _TABLE_REACH = 256, 24  # steps per unit of arcsinh, and units each way
 
 
@@ -70,3 +72,17 @@ def fit_logicle(values: Array, top: float, *, log_amplified: bool = False) -> Tr
         spanned = (decades - math.log10(top / -np.quantile(negative, 0.05))) / 2
         width = min(max(spanned, width), decades / 2.5)
     return Transform("logicle", top=top, decades=decades, width=round(width, 3))
+
+
+def look_transformed(values: Array) -> bool:
+    """Whether three quarters of these markers (events, markers) stay on a transformed scale."""
+    tops = np.abs(np.nan_to_num(values, posinf=0, neginf=0)).max(axis=0, initial=0)
+    tops = tops[tops > 0]
+    return bool(np.sum(tops < _TRANSFORMED_BELOW) >= 0.75 * max(len(tops), 1))
+
+
+def look_like_intensities(values: Array) -> bool:
+    """Whether one marker's values are large, and spread over more than a decade."""
+    sizes = np.abs(values[np.isfinite(values)])
+    usual, top = np.quantile(sizes, [0.5, 0.995]) if len(sizes) else (0, 0)
+    return bool(top > max(BRIGHT, 10 * usual))
