@@ -8,6 +8,7 @@ from scipy import optimize
 
 from unstir.engine.arrays import Array, dense
 from unstir.engine.families import Family, Gamma, Gaussian, NegativeBinomial, Poisson, QuasiPoisson
+from unstir.engine.jit import lean_kernel
 from unstir.models.nmf.observed import Factors, Observed
 
 _SAMPLE_ENTRIES = 1 << 17
@@ -18,8 +19,17 @@ _LEAD = 0.01  # in score per entry, that a family needs over those listed before
 
 def steadied(observed: Observed, mean: Array, rows: slice | Array) -> Array:
     """Means from which to take variances. A fitted mean near zero is too uncertain for that."""
-    floor = np.outer(_LEAST_MEAN * observed.row_level[rows], observed.column_level)
-    return np.asarray(np.maximum(mean, floor, dtype=mean.dtype))
+    down = (_LEAST_MEAN * observed.row_level[rows]).astype(mean.dtype)
+    out = np.empty_like(mean)
+    _at_least_outer(mean, down, observed.column_level.astype(mean.dtype), out)
+    return out
+
+
+@lean_kernel
+def _at_least_outer(values: Array, down: Array, across: Array, out: Array) -> None:
+    for i in range(len(down)):
+        for j in range(len(across)):
+            out[i, j] = max(values[i, j], down[i] * across[j])
 
 
 class _Sample(NamedTuple):

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from unstir.engine.arrays import Array, dense
+from unstir.engine.arrays import Array, dense, kernel_ready
 from unstir.engine.blocks import map_items
 from unstir.engine.families import Family
+from unstir.engine.jit import lean_kernel
 from unstir.engine.products import leading_directions
 from unstir.models.nmf.noise import steadied
 from unstir.models.nmf.observed import Factors, Observed
@@ -29,17 +30,40 @@ class Leftover(NamedTuple):
     spans: tuple[float, float]  # over how many neighbouring rows and columns the noise is shared
 
 
-def standardised(observed: Observed, noise: Family, factors: Factors, rows: slice) -> Array:
-    """Some rows' residuals in standard deviations, with wild ones drawn in."""
+def standardised(
+    observed: Observed, noise: Family, factors: Factors, rows: slice, down: Array, across: Array
+) -> Array:
+    """Some rows' residuals in standard deviations, with wild ones drawn in, times two scales."""
     dtype = observed.rows.values.dtype
     mean = noise.mean_of(factors.weights[rows].astype(dtype) @ factors.parts.astype(dtype))
-    residuals = dense(observed.rows.values[rows]) - mean
-    spread = np.sqrt(noise.variance(steadied(observed, mean, rows)))
+    values = dense(observed.rows.values[rows])
     if (weights := observed.rows.weights_of(rows)) is not None:
-        residuals *= np.sqrt(weights)
-    limit = _LARGEST * spread + (3 if observed.is_counts else 0)
-    residuals = np.maximum(np.minimum(residuals, limit), -limit) / spread
-    return np.asarray(-residuals if noise.link == "inverse" else residuals, np.float32)
+        values = mean + (values - mean) * np.sqrt(weights)
+    variance = noise.variance(steadied(observed, mean, rows))
+    out = np.empty(mean.shape, np.float32)
+    values, mean, variance = (kernel_ready(array, dtype) for array in (values, mean, variance))
+    slack = 3.0 if observed.is_counts else 0.0
+    down = -down[rows] if noise.link == "inverse" else down[rows]
+    _standardise(values, mean, variance, slack, down, across, out)
+    return out
+
+
+@lean_kernel
+def _standardise(
+    values: Array,
+    mean: Array,
+    variance: Array,
+    slack: float,
+    down: Array,
+    across: Array,
+    out: Array,
+) -> None:
+    for i in range(out.shape[0]):
+        for j in range(out.shape[1]):
+            per_spread = np.float32(1) / np.sqrt(variance[i, j])
+            limit = np.float32(_LARGEST) + np.float32(slack) * per_spread
+            residual = (values[i, j] - mean[i, j]) * per_spread
+            out[i, j] = max(min(residual, limit), -limit) * down[i] * across[j]
 
 
 class _Residuals:
@@ -55,9 +79,10 @@ class _Residuals:
         self._kept: dict[int, Array] = {}
         n_rows, n_columns = observed.shape
         by_row = np.zeros(n_rows)
+        self.down, self.across = np.ones(n_rows, np.float32), np.ones(n_columns, np.float32)
 
         def measure(i: int) -> Array:
-            residuals = self._compute(self.blocks[i])
+            residuals = self._compute(self.blocks[i], self.down, self.across)
             if n_rows * n_columns <= _MOST_KEPT:
                 self._kept[i] = residuals
             by_row[self.blocks[i]] = np.einsum("ij,ij->i", residuals, residuals)
@@ -67,15 +92,13 @@ class _Residuals:
         self.down = _damping(by_row, 1 + np.sqrt(n_rows / n_columns))
         self.across = _damping(by_column, 1 + np.sqrt(n_columns / n_rows))
         for i, residuals in self._kept.items():
-            self._damp(residuals, i)
-
-    def _damp(self, residuals: Array, i: int) -> Array:
-        residuals *= self.down[self.blocks[i], None]
-        residuals *= self.across
-        return residuals
+            residuals *= self.down[self.blocks[i], None]
+            residuals *= self.across
 
     def __getitem__(self, i: int) -> Array:
-        return self._kept[i] if self._kept else self._damp(self._compute(self.blocks[i]), i)
+        return (
+            self._kept[i] if self._kept else self._compute(self.blocks[i], self.down, self.across)
+        )
 
     def summed(self, work: Callable[[int], Array]) -> Array:
         """A few blocks at a time, as each result is as long as a row."""
