@@ -168,3 +168,58 @@ def test_real_components_are_recovered(case):
     model = BestRankNMF().fit(table(SHARED / case / "matrix.csv.gz"))
     assert model.n_components_ == len(truth)
     assert cosines(truth, model.components_).min() > 0.95
+
+
+SHIFTS = (1e7 / 532 - 1e7 / np.linspace(540, 640, 50)).round(1)  # unevenly spaced
+SPECTRA = TRUTH.matrix.set_axis(SHIFTS, axis=1).astype(float)
+TIMES = np.cumsum(np.random.default_rng(0).uniform(1, 9, 60))
+
+
+@pytest.mark.parametrize(
+    ("saved", "options", "is_turned"),
+    [
+        (SPECTRA, {"index": False}, False),
+        (SPECTRA, {"index": False, "sep": ";", "decimal": ","}, False),
+        (SPECTRA.T.rename_axis("cm-1"), {}, True),
+        (SPECTRA.T, {"header": False}, True),
+        (TRUTH.matrix.add_prefix("ch").set_axis(pd.Index(TIMES, name="Time (min)")), {}, False),
+        (SPECTRA.assign(pH=7.0), {}, False),
+        (SPECTRA.assign(origin="Rioja"), {}, False),
+        (SPECTRA.assign(origin="Rioja"), {"index": False}, False),
+    ],
+)
+def test_axes_and_descriptions_are_not_measurements(saved, options, is_turned, tmp_path, caplog):
+    saved.to_csv(tmp_path / "a.csv", **options)
+    values = read_matrix(tmp_path / "a.csv").values
+    np.testing.assert_array_equal(values.T if is_turned else values, TRUTH.matrix)
+    assert "a.csv" in caplog.text
+
+
+def test_measurements_that_run_one_way_are_kept(tmp_path):
+    rng = np.random.default_rng(0)
+    decays = np.exp(-np.outer(np.linspace(1, 2, 40), np.linspace(0, 3, 30)))
+    by_first = pd.DataFrame(rng.random((40, 5))).add_prefix("x").sort_values("x0")
+    numbered = pd.DataFrame(rng.random((5, 41)), columns=[*range(1, 41), "blank"])
+    for saved, header in ((decays, False), (decays.T, False), (by_first, True), (numbered, True)):
+        pd.DataFrame(saved).to_csv(tmp_path / "a.csv", index=saved is numbered, header=header)
+        np.testing.assert_allclose(read_matrix(tmp_path / "a.csv").values, saved)
+
+
+def test_a_measured_spectrum_serves_as_a_fixed_component():
+    known = TRUTH.components.iloc[:1].set_axis(np.arange(400.0, 450), axis=1)
+    known = known - 0.01 * known.max(axis=None)
+    matrix = TRUTH.matrix.set_axis(np.arange(400, 450), axis=1)
+    found = factorise(matrix, fixed=known.T.iloc[::-1], n_components=3).components
+    expected = known.clip(lower=0).to_numpy()[0]
+    np.testing.assert_allclose(found.iloc[0], expected / np.linalg.norm(expected))
+    for bad, message in ((-known, "negative"), (known * np.nan, "no finite value")):
+        with pytest.raises(InputError, match=message):
+            factorise(matrix, fixed=bad)
+
+
+def test_a_column_without_values_stays_empty(tmp_path):
+    SPECTRA.mask(np.tile(np.arange(50) == 5, (60, 1))).to_csv(tmp_path / "a.csv")
+    assert run("factor", tmp_path / "a.csv", "-o", tmp_path / "first") == 0
+    found = tmp_path / "first/components.csv"
+    assert list(table(found).isna().sum()) == [3 * (j == 5) for j in range(50)]
+    assert run("factor", tmp_path / "a.csv", "--fixed", found, "-o", tmp_path / "again") == 0

@@ -19,6 +19,8 @@ from unstir.models.nmf.estimator import BestRankNMF
 
 log = logging.getLogger(__name__)
 
+_NOISE_SHARE = 0.05  # of a known component's sum of squares
+
 
 @dataclass(frozen=True)
 class Factorisation:
@@ -27,7 +29,7 @@ class Factorisation:
     Attributes
     ----------
     components, weights
-        H and W. A row with no value at all has NaN for its weights.
+        H and W. A row or column with no value at all has NaN.
     summary
         By component: its share of the signal, the share of rows of which it makes up over 5%, its
         worth in multiples of a component's price and, if asked for, its stability.
@@ -62,7 +64,7 @@ def factorise(
     Parameters
     ----------
     fixed
-        Known components, one a row, with the data's column names in any order.
+        Known components, one a row or one a column, with the data's column names in any order.
     layer
         The AnnData layer to use in place of X.
     resamples
@@ -72,8 +74,10 @@ def factorise(
     """
     matrix = labelled(data, layer)
     model = BestRankNMF(**options)
+    empty_rows, empty_columns = _unmeasured(matrix)
     if fixed is not None:
-        model.set_params(fixed_components=_aligned(fixed, matrix.columns))
+        fixed = _aligned(fixed, matrix.columns)
+        model.set_params(fixed_components=_known_values(fixed, empty_columns))
     with use_threads():
         weights = model.fit_transform(matrix.values)
         log.info(
@@ -102,11 +106,11 @@ def factorise(
                 cosines.mean(axis=0),
                 cosines.min(axis=0),
             )
-    weights[_unmeasured_rows(matrix)] = np.nan
+    weights[empty_rows] = np.nan
     return Factorisation(
         matrix,
         model,
-        pd.DataFrame(model.components_, names, matrix.columns),
+        pd.DataFrame(np.where(empty_columns, np.nan, model.components_), names, matrix.columns),
         pd.DataFrame(weights, matrix.rows, names),
         summary,
         pd.Series(evidence.objectives, pd.Index(evidence.ranks, name="rank"), name="objective"),
@@ -117,35 +121,66 @@ def _new_names(taken: list[str]) -> Iterator[str]:
     return (name for i in count(1) if (name := f"C{i}") not in taken)
 
 
-def _aligned(fixed: pd.DataFrame, columns: pd.Index) -> Array:
-    wanted, given = columns.astype(str), fixed.columns.astype(str)
-    if not given.equals(wanted):
-        if len(absent := wanted.difference(given)):
-            raise InputError(
-                f"The fixed components lack the columns {listing(absent)}; they need "
-                "a row each, with the matrix's column names."
-            )
-        if given.has_duplicates:
-            raise InputError(
-                f"The fixed components repeat the columns {listing(given[given.duplicated()])}."
-            )
-        if len(extra := given.difference(wanted)):
-            log.warning(
-                "Columns of the fixed components that the matrix lacks were left out: %s.",
-                listing(extra),
-            )
-        fixed = fixed.set_axis(given, axis=1)[wanted]
-    return np.asarray(fixed.to_numpy(float))
+def _keys(names: pd.Index) -> pd.Index:
+    """Names for matching: 400 and 400.0 are one wavelength."""
+    text = names.astype(str)
+    numbers = pd.to_numeric(text.str.replace(",", "."), errors="coerce")
+    return numbers.astype(float).map("{:.12g}".format) if numbers.notna().all() else text
 
 
-def _unmeasured_rows(matrix: Labelled) -> Array:
-    gaps = np.asarray((matrix.values != matrix.values).sum(axis=1)).ravel()
-    empty = gaps == len(matrix.columns)
-    if gaps.any():
-        log.warning("%s missing entries were left out of the fit.", f"{gaps.sum():,}")
-    if empty.any():
-        log.warning("Rows with no value at all have no weights: %s.", listing(matrix.rows[empty]))
-    return np.asarray(empty)
+def _aligned(fixed: pd.DataFrame, columns: pd.Index) -> pd.DataFrame:
+    wanted = _keys(columns)
+    if not wanted.isin(_keys(fixed.columns)).all() and wanted.isin(_keys(fixed.index)).all():
+        fixed = fixed.T
+    given = _keys(fixed.columns)
+    for what, names in (("names", fixed.index), ("columns", given)):
+        if names.has_duplicates and not names.equals(wanted):
+            raise InputError(
+                f"The fixed components repeat the {what} {listing(names[names.duplicated()])}."
+            )
+    if given.equals(wanted):
+        return fixed
+    if len(absent := wanted.difference(given, sort=False)):
+        raise InputError(
+            f"The fixed components lack the columns {listing(absent)}; they need "
+            "a row each, with the matrix's column names."
+        )
+    if len(extra := given.difference(wanted, sort=False)):
+        log.warning(
+            "Columns of the fixed components that the matrix lacks were left out: %s.",
+            listing(extra),
+        )
+    return fixed.set_axis(given, axis=1)[wanted]
+
+
+def _known_values(fixed: pd.DataFrame, empty_columns: Array) -> Array:
+    """A measured spectrum dips below zero where it is only noise."""
+    values = np.where(empty_columns, 0, fixed.to_numpy(float))
+    for row, column in np.argwhere(~np.isfinite(values))[:1]:
+        raise InputError(
+            f"The fixed component {fixed.index[row]!r} has no finite value in column "
+            f"{fixed.columns[column]!r}."
+        )
+    below = np.minimum(values, 0)
+    if below.any() and ((below**2).sum(axis=1) <= _NOISE_SHARE * (values**2).sum(axis=1)).all():
+        log.warning("Small negative values of the fixed components were taken as zero.")
+        return np.asarray(values - below)
+    return values
+
+
+def _unmeasured(matrix: Labelled) -> tuple[Array, Array]:
+    """The rows and the columns that hold no value at all."""
+    gaps = matrix.values != matrix.values
+    if n_gaps := gaps.sum():
+        log.warning("%s missing entries were left out of the fit.", f"{n_gaps:,}")
+    rows, columns = (np.ravel(gaps.sum(axis=axis)) == gaps.shape[axis] for axis in (1, 0))
+    if rows.any():
+        log.warning("Rows with no value at all have no weights: %s.", listing(matrix.rows[rows]))
+    if columns.any():
+        log.warning(
+            "Columns with no value at all stay empty: %s.", listing(matrix.columns[columns])
+        )
+    return rows, columns
 
 
 def _resampled_cosines(model: BestRankNMF, matrix: Labelled, resamples: int) -> Array:

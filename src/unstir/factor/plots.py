@@ -40,7 +40,7 @@ def plot_component(result: Factorisation, name: str, ax: Axes | None = None) -> 
             np.arange(len(values)), 0, values, colour, linewidth=np.clip(250 / len(values), 0.7, 8)
         )
         _name_ticks(ax, result.components.columns, 5)
-    ax.set_ylim(0, 1.05 * values.max() or 1)
+    ax.set_ylim(0, 1.05 * np.nanmax(values) or 1)
     ax.set_yticks([])
     ax.set_title(
         f"{plain(name)}: {result.summary['share'].iloc[place]:.1%}", loc="left", fontsize=10, y=1

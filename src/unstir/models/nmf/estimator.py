@@ -215,7 +215,8 @@ class BestRankNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
             if (share := below @ below / np.square(values, dtype=float).sum()) > _MOST_NEGATIVE:
                 raise InputError(
                     f"Negative values in data hold {share:.0%} of the sum of squares, too much to "
-                    "be noise; give the values as measured, not centred or as log ratios."
+                    f"be noise (the lowest is {values.min():g}); give the values as measured, not "
+                    "centred or as log ratios, and leave missing ones empty."
                 )
         is_scale_free = True
         if self.family != "auto":
