@@ -17,6 +17,7 @@ _HOMES = {
     "InputError": "unstir.errors",
     "WeightedGaussianMixture": "unstir.models.mixture",
     "SparseGLM": "unstir.models.glm.estimator",
+    "use_scheduler": "unstir.engine.scheduler",
     "use_threads": "unstir.engine.blocks",
 }
 __all__ = [*_WORKFLOWS, *_HOMES]

@@ -5,18 +5,20 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from unstir.cli.options import Output, Quiet, Seed, Threads
+from unstir.cli.options import Output, Quiet, Scheduler, Seed, Threads
+from unstir.errors import InputError, listing
 
 if TYPE_CHECKING:
     from unstir.io.output import OutputFolder
 
-Slide = Annotated[
-    Path, typer.Argument(help="Raw counts: .h5ad, .zarr, a Space Ranger folder or .h5, or a table.")
+Slides = Annotated[
+    list[Path],
+    typer.Argument(help="Raw counts: .h5ad, .zarr, Space Ranger folders or .h5, or tables."),
 ]
 
 
 def deconvolve(
-    slide: Slide,
+    slides: Slides,
     output: Output,
     reference: Annotated[
         Path | None,
@@ -56,6 +58,7 @@ def deconvolve(
     discover: Annotated[bool, typer.Option(help="Add types that the reference lacks.")] = False,
     seed: Seed = 0,
     threads: Threads = None,
+    scheduler: Scheduler = None,
     quiet: Quiet = False,
 ) -> None:
     """Estimate the cell-type proportions in each spot of a slide."""
@@ -68,6 +71,7 @@ def deconvolve(
     from unstir.spatial.writing import FILES, write_result
 
     settings = Settings(gene_list(genes), platform, selection, smoothing, max_types, seed, discover)
+    slide = slides[0] if len(slides) == 1 else slides
     inputs = {"slide": slide, "reference": reference, "coords": coords, "adjacency": adjacency}
     named = {"labels": labels, "sections": sections, "cell_counts": cell_counts, "genes": genes}
     with running(
@@ -78,6 +82,7 @@ def deconvolve(
         settings={"label_column": label_column, "layer": layer, **asdict(settings)},
         threads=threads,
         quiet=quiet,
+        scheduler=scheduler,
     ) as run:
         with run.stage("read"):
             layout = coords, adjacency, sections
@@ -88,8 +93,12 @@ def deconvolve(
         with run.stage("write"):
             write_result(result, run.folder)
         with run.stage("report"):
-            page = deconvolution_page(result, slide.name)
+            page = deconvolution_page(
+                result, f"{len(slides)} slides" if slides[1:] else slides[0].name
+            )
         run.finish(page)
+    if data.left_out:
+        raise InputError(f"The results lack {listing(data.left_out)}, which could not be read.")
 
 
 def write_demo(folder: "OutputFolder", seed: int) -> None:
@@ -103,4 +112,4 @@ def write_demo(folder: "OutputFolder", seed: int) -> None:
 
 
 def run_demo(inputs: Path, output: Path) -> None:
-    deconvolve(inputs / "slide.h5ad", output, inputs / "reference.h5ad", "cell_type")
+    deconvolve([inputs / "slide.h5ad"], output, inputs / "reference.h5ad", "cell_type")

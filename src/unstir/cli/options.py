@@ -17,3 +17,6 @@ Proportions = Annotated[
 ]
 Coords = Annotated[Path | None, typer.Option(help="A table of spot, x and y, if not yet known.")]
 Genes = Annotated[str | None, typer.Option(help="A file of genes, or A,B,C. [default: all]")]
+Scheduler = Annotated[
+    str | None, typer.Option(help="The address of a Dask scheduler, to work on its cluster.")
+]

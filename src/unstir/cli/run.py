@@ -11,6 +11,7 @@ from typing import Any
 
 from unstir import __version__
 from unstir.engine.blocks import tracker, use_threads
+from unstir.engine.scheduler import use_scheduler
 from unstir.io.output import OutputFolder
 from unstir.report.page import Page
 
@@ -68,6 +69,7 @@ def running(
     settings: Mapping[str, Any],
     threads: int | None,
     quiet: bool,
+    scheduler: str | None = None,
     is_shared: bool = False,
 ) -> Iterator[Run]:
     """Check the output folder, then start a run. `inputs` holds paths, lists of them, or None.
@@ -81,6 +83,7 @@ def running(
         names = writes if is_shared else ["report.html", *writes]
         folder = stack.enter_context(OutputFolder(output, command, names, paths, is_shared))
         stack.enter_context(use_threads(threads))
+        stack.enter_context(use_scheduler(scheduler))
         stack.callback(log.setLevel, log.level)
         stack.callback(log.removeHandler, console)
         log.setLevel(logging.INFO)

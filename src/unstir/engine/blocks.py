@@ -53,6 +53,16 @@ def use_threads(count: int | None = None) -> Iterator[None]:
         _threads.reset(token)
 
 
+def be_serial() -> None:
+    """For a thread of a cluster's worker, whose other threads already fill its cores."""
+    _threads.set(1)
+    _blas().limit(limits=1)
+
+
+def blocks_of(n_rows: int, block_rows: int) -> list[slice]:
+    return [slice(i, min(i + block_rows, n_rows)) for i in range(0, n_rows, block_rows)]
+
+
 def map_items(
     work: Callable[[Item], Result], items: Sequence[Item], label: str | None = None
 ) -> list[Result]:
@@ -79,5 +89,4 @@ def map_blocks(
     work: Callable[[slice], Result], n_rows: int, block_rows: int, label: str | None = None
 ) -> list[Result]:
     """Apply `work` to consecutive slices of `block_rows` rows."""
-    blocks = [slice(i, min(i + block_rows, n_rows)) for i in range(0, n_rows, block_rows)]
-    return map_items(work, blocks, label)
+    return map_items(work, blocks_of(n_rows, block_rows), label)

@@ -8,17 +8,19 @@ import numpy as np
 from scipy import sparse
 
 from unstir.engine.arrays import Array, Matrix, aligned_zeros, dense, kernel_ready, padded
-from unstir.engine.blocks import map_blocks, use_threads
+from unstir.engine.blocks import blocks_of, map_items, use_threads
 from unstir.engine.criteria import price
 from unstir.engine.families import Family, Gaussian, Poisson, QuasiPoisson
 from unstir.engine.newton import new_newton
 from unstir.engine.penalties import Penalty, pack_penalties
 from unstir.engine.row_kernel import Solution, Task, select_in_block, solve_block
 from unstir.engine.row_objective import Block, Dictionary, new_row
+from unstir.engine.scheduler import map_anywhere
 from unstir.engine.subsets import new_search
 from unstir.errors import InputError
 
 _WORK_PER_BLOCK = 3_000_000  # entries times parts: a few milliseconds
+_FEWEST_BLOCKS_TO_SEND = 64  # a cluster would take longer to hand out fewer than to solve them
 
 
 @dataclass(frozen=True)
@@ -118,7 +120,6 @@ def solve_rows(
         entry_weights = np.atleast_2d(entry_weights)
     allowed_parts = np.broadcast_to(True if allowed is None else allowed, shape)
     random_starts = np.random.default_rng(seed).dirichlet(np.full(n_parts, 0.3), restarts)
-    n_kept = n_rows if with_information else 0
     weights = np.zeros(shape) if start is None else np.maximum(start, 0.0) * allowed_parts
     if held is not None:
         if start is None or restarts:
@@ -135,16 +136,9 @@ def solve_rows(
             allowed=allowed,
             entry_weights=entry_weights,
         ).weights
-    results = (
-        kernel_ready(weights, np.float64),
-        np.zeros(n_rows),
-        np.zeros(n_rows, np.int64),
-        np.zeros(n_rows, bool),
-        np.zeros((n_kept, n_parts)),
-        np.zeros((n_kept, n_parts, n_parts)),
-    )
+    has_start, n_columns = start is not None, data.shape[1]
 
-    def solve(rows: slice) -> Array:
+    def solve(data: Matrix, rows: slice) -> Solution:
         block = _block_of(data, rows, entry_weights, depth, dtype)
         task = Task(
             block,
@@ -152,27 +146,49 @@ def solve_rows(
             family.packed(block.values),
             pack_penalties(penalties, rows, shape),
             kernel_ready(allowed_parts[rows], bool),
-            start is not None,
+            has_start,
             random_starts,
         )
-        solution = Solution._make([*(result[rows] for result in results), np.zeros(max_iter + 1)])
+        solution = _blank(weights[rows], with_information, max_iter)
         row, newton = new_row(shared), new_newton(n_parts, dtype, tolerance, max_iter)
         solve_block(task, row, newton, np.zeros(n_parts), solution)
         if subset:
-            charge = price(subset.criterion, data.shape[1], n_parts) / 2
+            charge = price(subset.criterion, n_columns, n_parts) / 2
             cap = n_parts if subset.cap is None else subset.cap
             search = new_search(n_parts, charge, cap, is_linked or held is not None)
             select_in_block(task, row, newton, search, solution)
-        return solution.history
+        return solution
 
     with use_threads():
         shared = _shared(dictionary, family, dtype, signed_parts or is_linked)
         per_row = shared.parts.size
         if sparse.issparse(data) and isinstance(family, Poisson | QuasiPoisson):
             per_row = n_parts * padded(data.nnz // max(n_rows, 1) + 1)
-        histories = map_blocks(solve, n_rows, int(np.clip(_WORK_PER_BLOCK // per_row, 16, 2048)))
-    history = sum(histories, np.zeros(max_iter + 1))[: results[2].max(initial=0) + 1]
-    return RowFit(*results[:4], history, *results[4:])
+        blocks = blocks_of(n_rows, int(np.clip(_WORK_PER_BLOCK // per_row, 16, 2048)))
+        if len(blocks) < _FEWEST_BLOCKS_TO_SEND:
+            solutions = map_items(lambda rows: solve(data, rows), blocks)
+        else:
+            solutions = map_anywhere(solve, data, blocks)
+    *columns, histories = zip(
+        _blank(weights[:0], with_information, max_iter), *solutions, strict=True
+    )
+    fitted, objective, iterations, converged, *slopes = map(np.concatenate, columns)
+    history = np.sum(histories, axis=0)[: iterations.max(initial=0) + 1]
+    return RowFit(fitted, objective, iterations, converged, history, *slopes)
+
+
+def _blank(start: Array, with_information: bool, max_iter: int) -> Solution:
+    n_rows, n_parts = start.shape
+    n_kept = n_rows if with_information else 0
+    return Solution(
+        np.array(start, np.float64, order="C"),
+        np.zeros(n_rows),
+        np.zeros(n_rows, np.int64),
+        np.zeros(n_rows, bool),
+        np.zeros((n_kept, n_parts)),
+        np.zeros((n_kept, n_parts, n_parts)),
+        np.zeros(max_iter + 1),
+    )
 
 
 def _shared(dictionary: Array, family: Family, dtype: np.dtype, is_signed: bool) -> Dictionary:

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from unstir.io.files import reading
-from unstir.io.on_disk import RowsOnDisk
+from unstir.io.on_disk import RowsOnDisk, open_store
 
 
 def read_h5ad(path: Path) -> Any:
@@ -23,12 +23,10 @@ def open_anndata(path: Path) -> Any:
     A matrix that is stored by columns cannot be read by rows, so it is loaded when first used.
     """
     import anndata
-    import h5py
-    import zarr
 
     with reading(path, "AnnData"), warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        store: Any = zarr.open_group(path, mode="r") if path.is_dir() else h5py.File(path)
+        store = open_store(path)
         if store.attrs.get("encoding-type") != "anndata":
             return read_h5ad(path)  # only anndata knows its layouts from before version 0.8
         read = anndata.io.read_elem

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from unstir.engine.arrays import Array
 from unstir.engine.blocks import use_threads
 from unstir.errors import InputError, listing
+from unstir.spatial.cohort import join_slides
 from unstir.spatial.genes import SharedGenes, match_genes, own_genes
 from unstir.spatial.inputs import cells_per_spot, load_reference, load_slide, with_layout
 from unstir.spatial.panel import choose_panel
@@ -48,7 +49,8 @@ def deconvolve(
     ----------
     slide, reference : AnnData, DataFrame or path
         Raw counts. Without `labels`, the reference is a table of one profile for each type.
-        Without a reference, the slide's own parts are found.
+        Without a reference, the slide's own parts are found. A list or dict of slides is fitted
+        as one cohort, and the slides are not changed.
     labels : column of `reference.obs`, Series, array or path
         Each cell's type. `label_column` picks from a table with several columns.
     layer
@@ -90,6 +92,7 @@ class Inputs(NamedTuple):
     shared: SharedGenes
     labels: Array | None
     cells: Array | None
+    left_out: list[str]  # slides of a cohort
 
 
 def gene_list(genes: Sequence[str] | str | os.PathLike[str] | None) -> list[str] | None:
@@ -110,14 +113,18 @@ def read_inputs(
     layout: tuple[Any, Any, Any],
     cell_counts: Any,
 ) -> Inputs:
-    slide, positions = load_slide(slide_source, layer)
+    if reference_source is None and labels is not None:
+        raise InputError("Labels belong to the cells of a reference; give one with --reference.")
+    is_cohort, left_out = isinstance(slide_source, list | tuple | dict), list[str]()
+    if not is_cohort:  # first, as it is quick to open and the reference may not be
+        slide, positions = load_slide(slide_source, layer)
+    counts = None
     if reference_source is not None:
         reference = load_reference(reference_source, labels, label_column)
-        shared, labels = match_genes(slide.counts, reference.counts), reference.labels
-    elif labels is None:
-        shared = own_genes(slide.counts)
-    else:
-        raise InputError("Labels belong to the cells of a reference; give one with --reference.")
+        counts, labels = reference.counts, reference.labels
+    if is_cohort:
+        (slide, left_out), positions = join_slides(slide_source, counts, layer), None
+    shared = own_genes(slide.counts) if counts is None else match_genes(slide.counts, counts)
     spots = shared.slide.counts.rows
     if slide.counts.may_be_transposed and spots.has_duplicates:
         repeated = listing(spots[spots.duplicated()].unique())
@@ -138,7 +145,7 @@ def read_inputs(
             outside,
         )
     cells = None if cell_counts is None else cells_per_spot(slide, cell_counts)
-    return Inputs(slide, shared, labels, cells)
+    return Inputs(slide, shared, labels, cells, left_out)
 
 
 def fit_inputs(inputs: Inputs, settings: Settings) -> Deconvolution:
@@ -149,6 +156,8 @@ def fit_inputs(inputs: Inputs, settings: Settings) -> Deconvolution:
     else:
         panel = choose_panel(inputs.shared, inputs.labels, settings)
     result = run_pipeline(inputs.slide, panel, settings)
+    if inputs.left_out:
+        result.chosen["slides_left_out"] = inputs.left_out
     if inputs.cells is None:
         return result
     return replace(result, cell_counts=result.proportions * inputs.cells)

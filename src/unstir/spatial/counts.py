@@ -9,8 +9,9 @@ import pandas as pd
 from scipy import sparse
 
 from unstir.engine.arrays import Array, Matrix, kernel_ready
-from unstir.engine.blocks import map_blocks
+from unstir.engine.blocks import blocks_of, map_blocks
 from unstir.engine.jit import lean_kernel
+from unstir.engine.scheduler import map_anywhere
 from unstir.errors import InputError
 
 Result = TypeVar("Result")
@@ -42,16 +43,14 @@ class Counts:
     def map(
         self, work: Callable[[slice, Matrix], Result], label: str | None = None
     ) -> list[Result]:
-        """Apply `work` to each block of rows and its place."""
-        return map_blocks(
-            lambda rows: work(rows, _row_block(self.matrix, rows)),
-            len(self.rows),
-            _BLOCK_ROWS,
-            label,
+        """Apply `work` to each block of rows and its place, on a cluster if there is one."""
+        blocks = blocks_of(len(self.rows), _BLOCK_ROWS)
+        return map_anywhere(
+            lambda matrix, rows: work(rows, row_block(matrix, rows)), self.matrix, blocks, label
         )
 
 
-def _row_block(matrix: Any, rows: slice) -> Matrix:
+def row_block(matrix: Any, rows: slice) -> Matrix:
     if not sparse.issparse(matrix):
         return matrix[rows]
     # scipy would copy the block; this one shares the matrix's memory.
@@ -137,6 +136,10 @@ class GeneView:
         renumbered[genes] = np.arange(len(genes))
         return GeneView(self.counts, renumbered[self.gene_of], len(genes))
 
+    def detached(self) -> "GeneView":
+        """Without the matrix, for work that is handed its blocks and may be sent to a cluster."""
+        return replace(self, counts=replace(self.counts, matrix=None))
+
     def sums(self, rows: slice, block: Matrix, groups: Array, n_groups: int) -> Array:
         """Add up the rows of each group; a row of group -1 is skipped."""
         out = np.zeros((n_groups, self.n_genes + 1), np.float32)
@@ -156,7 +159,7 @@ class GeneView:
             total = np.zeros((n_groups, self.n_genes))
             for start in range(part.start, part.stop, _BLOCK_ROWS):
                 rows = slice(start, min(start + _BLOCK_ROWS, part.stop))
-                total += self.sums(rows, _row_block(matrix, rows), groups[rows], n_groups)
+                total += self.sums(rows, row_block(matrix, rows), groups[rows], n_groups)
             return total
 
         # Few, long parts, as each one's sums are held until the end.
@@ -173,7 +176,7 @@ class GeneView:
             if not wanted.any():
                 return np.zeros((0, self.n_genes), np.float32)
             groups = np.where(wanted, np.cumsum(wanted) - 1, -1)
-            return self.sums(rows, _row_block(self.counts.matrix, rows), groups, int(wanted.sum()))
+            return self.sums(rows, row_block(self.counts.matrix, rows), groups, int(wanted.sum()))
 
         taken = np.concatenate(map_blocks(pick, len(is_chosen), _BLOCK_ROWS))
         return taken[np.argsort(np.argsort(chosen))]

@@ -50,10 +50,12 @@ def run_pipeline(slide: Slide, panel: Panel, settings: Settings) -> Deconvolutio
         model = with_selection(model, settings.selection)
     model, smoothing = replace(model, max_types=settings.max_types), settings.smoothing
 
-    view = panel.slide
+    view = panel.slide.detached()
     # The guess has seen all genes, so the held-out fits do without it.
     final = translation.guiding(model) if translation else model
-    fits = joined(view.counts.map(lambda *block: final.fit(view.dense(*block)), "Fitting spots"))
+    fits = joined(
+        panel.slide.counts.map(lambda *block: final.fit(view.dense(*block)), "Fitting spots")
+    )
     graph = None if smoothing == 0 else neighbour_graph(slide, fits.counts > 0)
     converged = bool(fits.converged.all())
     if graph is not None:

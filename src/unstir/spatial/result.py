@@ -44,7 +44,7 @@ class Deconvolution:
     presence_probability : spots x types
     rna_shares : spots x types
         Shares of the spot's RNA.
-    spots : spots x (counts, depth_effect, misfit, dominant_type)
+    spots : spots x (counts, depth_effect, misfit, dominant_type, and section if several)
     profiles : types x genes
         As corrected for the slide's platform; each row sums to 1.
     types : types x (reference_cells, cell_size, mean_proportion, markers)

@@ -54,6 +54,8 @@ def tabulate(
         **{name: np.where(empty, np.nan, x).astype(np.float32) for name, x in quality.items()},
         "dominant_type": dominant,
     }
+    if slide.sections is not None:
+        spots["section"] = pd.Categorical(slide.sections)
     profiles = pd.DataFrame(model.profiles, types, panel.names)
     about_types = {
         "reference_cells": np.where(

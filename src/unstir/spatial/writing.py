@@ -3,7 +3,6 @@
 import warnings
 
 import numpy as np
-import pandas as pd
 
 from unstir.engine.blocks import map_items
 from unstir.io.output import OutputFolder, write_table
@@ -40,8 +39,6 @@ def _write_anndata(result: Deconvolution, folder: OutputFolder) -> None:
 
     layers = {name: table.to_numpy(np.float32) for name, table in result.tables().items()}
     spots = result.spots.rename_axis(None)
-    if result.sections is not None:
-        spots = spots.assign(section=pd.Categorical(result.sections))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about repeated spot names, which joined slides have
         data = AnnData(layers.pop("proportions"), spots, result.types.copy(), layers=layers)

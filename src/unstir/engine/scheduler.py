@@ -1,0 +1,141 @@
+"""Send blocks to the workers of a Dask cluster instead of to this computer's threads."""
+
+import logging
+import threading
+import warnings
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from importlib.util import find_spec
+from typing import Any, TypeVar
+
+from unstir import __version__
+from unstir.engine.blocks import be_serial, map_items, tracker
+from unstir.errors import InputError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+log = logging.getLogger("unstir")
+
+_TASKS_PER_THREAD = 4
+_MOST_RESIDENT = 4
+_PATIENCE = 10  # seconds for a scheduler to answer
+
+
+class _Cluster:
+    """A client, and the inputs that its workers already hold."""
+
+    def __init__(self, client: Any) -> None:
+        self.client = client
+        self._resident: OrderedDict[str, Any] = OrderedDict()
+
+    def send(self, value: Any, key: str | None = None) -> Any:
+        # As a task and not by `scatter`, so that the scheduler can remake it when a worker dies.
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            return self.client.submit(_Held.get, _Held(value), key=key, pure=False)
+
+    def keep(self, value: Any) -> Any:
+        from dask.base import tokenize
+
+        key = f"unstir-input-{tokenize(value)}"
+        self._resident[key] = self._resident.pop(key, None) or self.send(value, key)
+        if len(self._resident) > _MOST_RESIDENT:
+            self._resident.popitem(last=False)
+        return self._resident[key]
+
+
+class _Held:
+    """Keeps Dask from looking for tasks inside a value."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def get(self) -> Any:
+        return self.value
+
+
+_cluster: ContextVar[_Cluster | None] = ContextVar("cluster", default=None)
+
+
+@contextmanager
+def use_scheduler(scheduler: Any) -> Iterator[None]:
+    """Run large passes on a Dask cluster, given by its client or its scheduler's address.
+
+    The workers need this version of unstir, and the input files under the same paths.
+    """
+    if scheduler is None:
+        yield
+        return
+    if not find_spec("distributed"):
+        raise InputError('A scheduler needs Dask; run pip install ".[dask]" in a clone of unstir.')
+    from distributed import Client
+
+    with ExitStack() as stack:
+        client = scheduler
+        if not isinstance(client, Client):
+            try:
+                client = stack.enter_context(
+                    Client(scheduler, timeout=_PATIENCE, set_as_default=False)
+                )
+            except (OSError, ValueError) as error:
+                raise InputError(f"No Dask scheduler answers at {scheduler}.") from error
+        stack.callback(_cluster.reset, _cluster.set(_Cluster(client)))
+        yield
+
+
+def map_anywhere(
+    work: Callable[[Any, Item], Result], data: Any, items: Sequence[Item], label: str | None = None
+) -> list[Result]:
+    """Like `map_items` with `work(data, item)`, but on the cluster if there is one.
+
+    `work` must return its result and change nothing. Workers keep `data` for later calls.
+    """
+    cluster = _cluster.get()
+    if cluster is None or len(items) < 2:
+        return map_items(lambda item: work(data, item), items, label)
+    client, track = cluster.client, tracker.get()
+    if not (n_threads := sum(client.nthreads().values())):
+        log.info("Waiting for the cluster's first worker.")
+    step = -(-len(items) // (_TASKS_PER_THREAD * max(n_threads, 8)))
+    shared = cluster.send(work), cluster.keep(data)
+    futures = [
+        client.submit(_run, __version__, *shared, _Held(items[i : i + step]), pure=False)
+        for i in range(0, len(items), step)
+    ]
+    results: list[Result] = []
+    try:
+        for future in track(futures, len(futures), label) if track and label else futures:
+            done, messages = future.result()
+            results += done
+            for message in messages:
+                log.warning("%s", message)
+    finally:
+        client.cancel(futures)
+    return results
+
+
+class _Warnings(logging.Handler):
+    """Gathers one thread's warnings, which would otherwise stay in the worker's log."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self._thread = threading.get_ident()
+        self.messages: list[str] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.thread == self._thread:
+            self.messages.append(record.getMessage())
+
+
+def _run(version: str, work: Any, data: Any, items: _Held) -> tuple[list[Any], list[str]]:
+    if version != __version__:
+        raise InputError(f"A worker has unstir {__version__}, but this computer has {version}.")
+    be_serial()
+    log.addHandler(gathered := _Warnings())
+    try:
+        return [work(data, item) for item in items.get()], gathered.messages
+    finally:
+        log.removeHandler(gathered)

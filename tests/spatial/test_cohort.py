@@ -1,0 +1,52 @@
+import json
+
+import anndata
+import numpy as np
+import pandas as pd
+import pytest
+
+from unstir import InputError
+from unstir.spatial import deconvolve
+
+
+@pytest.fixture
+def halves(slide):
+    return {"a": slide[:240].copy(), "b": slide[240:, ::-1].copy()}
+
+
+def test_a_cohort_is_its_slides_joined(halves, reference):
+    found = deconvolve(halves, reference, "cell_type", cell_counts="n_cells")
+    joined = anndata.concat(halves, label="section")
+    joined.obs_names = joined.obs["section"].astype(str) + ":" + joined.obs_names
+    expected = deconvolve(joined, reference, "cell_type", cell_counts="n_cells")
+    for name, table in expected.tables().items():
+        np.testing.assert_allclose(found.tables()[name], table, atol=1e-5)
+    assert list(found.spots.index) == list(joined.obs_names)
+    assert list(found.spots["section"]) == list(joined.obs["section"])
+
+
+def test_only_genes_of_all_slides_are_used(halves, reference):
+    first, second = halves.values()
+    found = deconvolve([first, second[:, 10:].to_df().T], reference, "cell_type")
+    assert set(found.profiles) == set(second.var_names[10:])
+    assert found.proportions.notna().all(axis=None)
+    with pytest.raises(InputError, match="only 20 genes in common"):
+        deconvolve([first, second[:, :20]], reference, "cell_type")
+
+
+def test_a_bad_file_is_reported_and_the_others_are_kept(halves, reference, run_command, tmp_path):
+    halves["c"] = halves["a"].copy()
+    halves["c"].X.data[-1] = 0.5
+    for name, data in {**halves, "cells": reference}.items():
+        (tmp_path / name).mkdir()
+        data.write_h5ad(tmp_path / name / "data.h5ad")
+    *slides, cells = (tmp_path / name / "data.h5ad" for name in ("a", "c", "b", "cells"))
+    options = "--reference", cells, "--labels", "cell_type", "-o", tmp_path / "out"
+    status, messages = run_command("deconvolve", *slides, *options)
+    assert status == 1
+    assert "The slide c was left out" in messages
+    assert "holds 0.5" in messages
+    table = pd.read_csv(tmp_path / "out" / "proportions.csv", index_col=0)
+    assert (len(table), table.index[0], table.index[-1]) == (400, "a:spot1", "b:spot400")
+    record = json.loads((tmp_path / "out" / "run.json").read_text())
+    assert record["chosen"]["slides_left_out"] == ["c"]

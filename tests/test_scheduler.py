@@ -1,0 +1,86 @@
+"""A real scheduler and two worker processes, on loopback."""
+
+import logging
+import os
+import socket
+
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import Client, LocalCluster, get_task_stream
+
+from unstir import BestRankNMF, InputError, spatial, use_scheduler
+from unstir.engine.scheduler import map_anywhere
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.CRITICAL}
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
+        Client(cluster) as client,
+    ):
+        yield client
+
+
+def tasks_run(client, action):
+    with get_task_stream(client) as stream, use_scheduler(client):
+        result = action()
+    return result, sum("run" in str(task["key"]) for task in stream.data)
+
+
+@pytest.mark.parametrize("on_disk", [False, True])
+def test_a_slide_gives_the_local_result(client, tmp_path, on_disk):
+    slide, reference = spatial.simulate(2000, 100, 4)
+    if on_disk:
+        slide.write_h5ad(tmp_path / "slide.h5ad")
+        slide = tmp_path / "slide.h5ad"
+    local = spatial.deconvolve(slide, reference, "cell_type")
+    remote, n_tasks = tasks_run(client, lambda: spatial.deconvolve(slide, reference, "cell_type"))
+    assert n_tasks == 4
+    pd.testing.assert_frame_equal(remote.proportions, local.proportions, check_exact=True)
+
+
+def test_an_nmf_gives_the_local_result(client, monkeypatch):
+    monkeypatch.setattr("unstir.engine.rows._FEWEST_BLOCKS_TO_SEND", 2)
+    rng = np.random.default_rng(0)
+    counts = rng.poisson(rng.gamma(1, 2, (5000, 3)) @ rng.gamma(1, 2, (3, 20)))
+    model = BestRankNMF(3, family="poisson", tol=0.1)
+    local = model.fit_transform(counts)
+    remote, n_tasks = tasks_run(client, lambda: model.fit_transform(counts))
+    assert n_tasks > 2
+    np.testing.assert_array_equal(remote, local)
+
+
+def test_warnings_and_errors_come_back(client, caplog):
+    def work(limit, item):
+        logging.getLogger("unstir.test").warning("Saw %d.", item)
+        if item > limit:
+            raise InputError("Too large.")
+
+    with use_scheduler(client.scheduler.address):
+        map_anywhere(work, 5, [1, 2])
+        assert [r.message for r in caplog.records if r.name == "unstir"] == ["Saw 1.", "Saw 2."]
+        with pytest.raises(InputError, match="Too large"):
+            map_anywhere(work, 1, [1, 2])
+
+
+def test_a_killed_worker_loses_nothing(client, tmp_path):
+    def work(data, item):
+        if item == 11 and not (tmp_path / "killed").exists():
+            (tmp_path / "killed").touch()
+            os._exit(1)
+        return data[item] ** 2
+
+    with use_scheduler(client):
+        assert map_anywhere(work, np.arange(20), range(20)) == [i**2 for i in range(20)]
+    assert (tmp_path / "killed").exists()
+
+
+def test_a_scheduler_that_is_not_there(monkeypatch):
+    monkeypatch.setattr("unstir.engine.scheduler._PATIENCE", 0.5)
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{reserved.getsockname()[1]}"
+        with pytest.raises(InputError, match="No Dask scheduler"), use_scheduler(address):
+            pass
