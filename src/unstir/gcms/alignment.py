@@ -44,7 +44,7 @@ def align(results: list[Deconvolution], masses: Array) -> Alignment:
         spectra = results[r].spectra.reindex(columns=masses, fill_value=0).to_numpy()
         similarity = _directions(spectra, masses) @ _directions(summed, masses).T
         reach = _REACH * _widths(results[r])
-        warps[r] = _warp(times, minutes, similarity, reach)
+        warps[r] = _warp(times, minutes, similarity)
         times = warps[r].to_common(times)
         partners = _partners(similarity, (times[:, None] - minutes) / reach[:, None])
         n_new = int((partners < 0).sum())
@@ -70,7 +70,7 @@ def _widths(result: Deconvolution) -> Array:
     return np.asarray(np.maximum(usual, table["area"] / table["height"] / 2.507) * step)
 
 
-def _warp(times: Array, common: Array, similarity: Array, reach: Array) -> Warp:
+def _warp(times: Array, common: Array, similarity: Array) -> Warp:
     """A running median of the shifts of anchors: pairs that are each other's best match."""
     is_near = np.abs(times[:, None] - common) < _MOST_DRIFT + 0.02 * common
     similarity = similarity * is_near
@@ -79,7 +79,7 @@ def _warp(times: Array, common: Array, similarity: Array, reach: Array) -> Warp:
     if not len(rows):
         return Warp(np.zeros(1), np.zeros(1))
     own, shifts = times[rows], common[columns] - times[rows]
-    if len(rows) < 3 and np.abs(shifts).max() > 4 * reach[rows].max():  # might be an isomer
+    if len(rows) < 3 and (similarity[rows] > _ANCHOR_SIMILARITY).sum() > len(rows):  # isomers
         return Warp(np.zeros(1), np.zeros(1))
     smooth = np.zeros(len(own))
     for i in range(len(own)):  # a line of medians, which follows a drift to the ends of the run

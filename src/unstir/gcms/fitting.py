@@ -62,6 +62,12 @@ class Fit:
         fill_shape_system(*self.profiles, held, self.weight, self.working, fits, system)
         return system
 
+    @cached_property
+    def strengths(self) -> Array:
+        """The square of each curve's signal over its noise."""
+        information = self.profiles.values**2 @ self.working.weight
+        return np.asarray((information * self.heights**2).sum(axis=1))
+
     @property
     def worth(self) -> Array:
         """What each peak's ions gain over their prices, if no shape could change."""

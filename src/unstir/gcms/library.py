@@ -31,7 +31,8 @@ _PEAK_COUNT = re.compile(
 _KEY_LINE = re.compile(r"^[ \t]*[A-Za-z]", re.MULTILINE)
 _KEY_VALUE = re.compile(r"^[ \t]*([A-Za-z][^:=\n]*)[:=](.*)", re.MULTILINE)
 _INDEX_IN_COMMENT = re.compile(
-    r"\b(?:retention[ _]?index|kovats(?:[ _]?ri)?|RI)[=:] ?([\d.]+)", re.I
+    r"\b(?:retention[ _]?index|kovats|ri|kovats[ _]?rt?i)[=: ] ?(\d+(?:[.,]\d+)?)",
+    re.IGNORECASE,
 )
 _NUMBER = re.compile(r"(?<![\w.])-?\d+(?:[.,]\d+)?")
 _ANNOTATION = re.compile(r'"[^"\n]*"')
@@ -102,10 +103,10 @@ def _fields(header: str, path: Path) -> dict[str, object]:
     }
     # NIST gives medians by column type, of which the first is the usual 5% phenyl.
     found = _NUMBER.search(fields["ri"])
-    remark = _INDEX_IN_COMMENT.search(header)
     index = float(found[0].replace(",", ".")) if found else 0.0
-    if index <= 0 and remark:
-        index = float(remark[1].rstrip(".") or 0)
+    if index <= 0:  # MoNA, MassBank and Golm keep it within other fields
+        remarks = (float(text.replace(",", ".")) for text in _INDEX_IN_COMMENT.findall(header))
+        index = next((value for value in remarks if value > 0), 0.0)
     return {
         **fields,
         "name": fields["name"] or given.get("db", "unnamed"),

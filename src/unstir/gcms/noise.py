@@ -35,7 +35,7 @@ class Noise:
         if not len(recorded):
             return cls(1.0)
         least, most = float(recorded.min()), float(recorded.max())
-        constant, gain = _variance_law(intensities, least)
+        constant, gain = _variance_law(intensities, max(least, most * 1e-9))
         # The bounds matter for runs without noise, and for noise that does not grow with the level.
         threshold = least if least > 2 * gain else 0.0
         constant += threshold**2 / 6

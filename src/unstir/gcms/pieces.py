@@ -125,6 +125,11 @@ def gather(pieces: list[Piece], error: float) -> tuple[list[Piece], list[Piece]]
         else:
             _hand_over(piece, [pieces[j] for j in near], parts[:-1], joins)
             spans[near], is_due[near] = [(pieces[j].first, pieces[j].end) for j in near], True
+    for k in order[alive[order]].tolist():
+        piece = pieces[k]
+        near = np.flatnonzero(alive & (spans[:, 0] < piece.end) & (spans[:, 1] > piece.first))
+        for j in near[near != k]:
+            _purge(piece, pieces[j])
     kept = [pieces[k] for k in np.flatnonzero(alive)]
     swells += [piece for piece in kept if _is_swell(piece)]
     return [piece for piece in kept if not _is_swell(piece)], swells
@@ -139,6 +144,29 @@ def _hand_over(piece: Piece, hosts: list[Piece], parts: Array, joins: Array) -> 
         areas = host.spectrum * host.curve.sum() + gift * piece.curve.sum()
         host.first, host.curve = host.plus(piece, gift.sum() / host.spectrum.sum())
         host.spectrum = areas / host.curve.sum()
+
+
+def _purge(piece: Piece, host: Piece) -> None:
+    """A small compound may also be patching a tall one; give back the whole of that spectrum.
+
+    Nothing moves if the host has one ion that the piece clearly lacks, as a homologue would.
+    """
+    ions = np.flatnonzero(host.spectrum > 4 * host.errors)
+    is_taller = host.spectrum.sum() * host.curve.sum() > piece.spectrum.sum() * piece.curve.sum()
+    if not is_taller or len(ions) < 5 or not piece.spectrum[host.spectrum.argmax()]:
+        return
+    ratios = piece.spectrum[ions] / host.spectrum[ions]
+    doubts = (
+        (piece.errors[ions] + ratios * host.errors[ions]) / host.spectrum[ions] / _sine(host, piece)
+    )
+    is_bare = ratios - 2 * doubts < np.min(ratios + 3 * doubts)
+    weights = is_bare / doubts**2
+    share = float(weights @ ratios / weights.sum())
+    rest = np.maximum(piece.spectrum - share * host.spectrum, 0)
+    is_clear = share**2 * weights.sum() > 25 and is_bare.mean() > 0.5
+    if is_clear and rest.any() and _could_host(host, piece):
+        host.first, host.curve = host.plus(piece, share)
+        piece.spectrum = rest
 
 
 def _is_swell(piece: Piece) -> bool:

@@ -7,9 +7,10 @@ import numpy as np
 
 from unstir.engine.arrays import Array
 from unstir.gcms.fitting import Fit, fit_heights, start_fit
+from unstir.gcms.freeform import freed
 from unstir.gcms.pieces import Piece
 from unstir.gcms.shapes import Profiles
-from unstir.gcms.windows import Calibration, Window, stretch_of
+from unstir.gcms.windows import LEAST_ERROR, UNSEEN, Calibration, Window, stretch_of
 
 # Nearly free: an ion that two close peaks share is better divided than given whole to either.
 _LAST_ION_PRICE = 0.02
@@ -57,15 +58,17 @@ def quantify(
         for pieces in (peaks, swells)
     )
     assert stretch.baseline is not None
-    working = start_fit(stretch).working
     curves = _laid_out(peaks + swells, scans, stretch.baseline)
-    stretch, heights = (
-        replace(stretch, baseline=curves, ion_price=_LAST_ION_PRICE),
-        np.zeros((len(curves.values), len(ions))),
-    )
-    for _ in range(4):
-        fit = fit_heights(stretch, np.zeros((0, 3)), heights, working)
-        heights, working = fit.heights, fit.working
+    heights = np.zeros((len(curves.values), len(ions)))
+    working, no_shapes = start_fit(stretch).working, np.zeros((0, 3))
+    fit = fit_heights(replace(stretch, baseline=curves), no_shapes, heights, working)
+    fit = fit_heights(fit.stretch, no_shapes, fit.heights, fit.working)
+    if known.noise.error > LEAST_ERROR:
+        fit = freed(fit, len(peaks))
+    stretch, curves = replace(fit.stretch, ion_price=_LAST_ION_PRICE), fit.profiles
+    for _ in range(2):
+        fit = fit_heights(stretch, no_shapes, fit.heights, fit.working)
+    heights, working = fit.heights, fit.working
     # Noise alone lifts half of all ions above zero; they would add to every small peak's area.
     is_noise = heights**2 * (curves.values**2 @ working.weight) < _LEAST_SIGNAL
     heights[: len(peaks)][is_noise[: len(peaks)]] = 0
@@ -73,7 +76,7 @@ def quantify(
     spectra[:, ions] = heights * gain
     signals = curves.values[: len(peaks)] * heights[: len(peaks)].sum(axis=1)[:, None]
     compounds = [
-        _measured(piece, spectra[k], fit, k, ions, signals)
+        _measured(_with_curve(piece, curves.values[k], scans), spectra[k], fit, k, ions, signals)
         for k, piece in enumerate(peaks)
         if window.core.start <= piece.first + piece.curve.argmax() < window.core.stop
         and heights[k].any()
@@ -82,7 +85,10 @@ def quantify(
     is_used = fit.working.mean[core] > 0
     squares = (fit.residuals[core] ** 2 * working.weight[core] * is_used).sum(axis=1)
     misfit = np.sqrt(squares / np.maximum(is_used.sum(axis=1), 1))
-    return WindowResult(compounds, curves.values[len(peaks) :, core], spectra[len(peaks) :], misfit)
+    is_seen = (stretch.readings.trust[core] > UNSEEN).any(axis=1)
+    return WindowResult(
+        compounds, curves.values[len(peaks) :, core] * is_seen, spectra[len(peaks) :], misfit
+    )
 
 
 def _laid_out(pieces: list[Piece], scans: slice, baseline: Profiles) -> Profiles:
@@ -98,18 +104,28 @@ def _laid_out(pieces: list[Piece], scans: slice, baseline: Profiles) -> Profiles
     )
 
 
+def _with_curve(piece: Piece, curve: Array, scans: slice) -> Piece:
+    """The piece with this curve within the window, and its own beyond."""
+    first = min(piece.first, scans.start)
+    whole = np.zeros(max(piece.end, scans.stop) - first)
+    whole[piece.first - first : piece.end - first] = piece.curve
+    whole[scans.start - first : scans.stop - first] = curve
+    start, last = np.flatnonzero(whole)[[0, -1]]
+    return replace(piece, first=first + start, curve=whole[start : last + 1])
+
+
 def _measured(
     piece: Piece, spectrum: Array, fit: Fit, k: int, ions: Array, signals: Array
 ) -> Compound:
     readings, curve, heights = fit.stretch.readings, fit.profiles.values[k], fit.heights[k]
     share = heights * (curve @ curve) / (curve @ fit.working.mean + 1e-300)
-    is_clipped = (readings.counts[curve > 0.5] >= readings.ceiling).any(axis=0)
+    is_clipped = (readings.counts[curve > 0.5 * curve.max()] >= readings.ceiling).any(axis=0)
     # The quantifier is tall, and above all shared with nothing else.
     best = int(np.argmax(heights * share**4 * np.where(is_clipped, 1e-6, 1)))
     top = curve.argmax()
     level = max(fit.working.mean[top, best] - heights[best] * curve[top], 0) + readings.floor
     noise = np.sqrt(level + readings.dispersion * level**2)
-    above = np.flatnonzero(piece.curve >= _EDGE)
+    above = np.flatnonzero(piece.curve >= _EDGE * piece.curve.max())
     return Compound(
         first=piece.first,
         profile=piece.curve * spectrum.sum(),
@@ -118,7 +134,7 @@ def _measured(
         start=piece.first + above[0] - 0.5,
         end=piece.first + above[-1] + 0.5,
         quantifier=int(ions[best]),
-        signal_to_noise=float(heights[best] / noise),
+        signal_to_noise=float(heights[best] * curve[top] / noise),
         overlap=max(float(1 - curve @ signals[k] / (curve @ signals.sum(axis=0))), 0.0),
         is_saturated=bool((is_clipped & (share > 0.5)).any()),
     )

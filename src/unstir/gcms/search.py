@@ -119,7 +119,7 @@ def _after_insertions(fit: Fit, tried: _Tried) -> Fit:
     for i, j in pairwise(order):
         saving = ION_PRICE * np.count_nonzero(fit.heights[i] * fit.heights[j])
         first, gap = fit.shapes[i, APEX], fit.shapes[j, APEX] - fit.shapes[i, APEX]
-        is_likely = distances[i, j] < _CLOSE and saving > fit.stretch.peak_price
+        is_likely = distances[i, j] < _CLOSE and saving > 0.5 * fit.stretch.peak_price
         if is_likely and tried.is_new("insert", first + gap / 2, gap / 2, saving):
             moves.append((i, fit.stretch.shape.at(first + gap * np.array([-0.1, 0.5]))))
     return _after_trials(fit, moves, 3)

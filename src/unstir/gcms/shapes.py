@@ -22,7 +22,7 @@ _TAILING_STEP = 0.05
 _REACH, _STEPS = 24, 32  # widths tabulated on each side of the apex, and points in each width
 _NEGLIGIBLE = 2e-5  # of the height
 _PRIOR_DEGREES = 4.0
-_LEAST_SPREAD = 0.02
+_LEAST_SPREAD = 0.005
 
 
 class Profiles(NamedTuple):

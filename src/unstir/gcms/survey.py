@@ -82,18 +82,21 @@ def survey(intensities: Array, masses: Array, noise: Noise) -> tuple[PeakShape, 
 
 
 def _skew(peaks: IonPeaks, groups: list[Array], masses: Array) -> float:
-    slopes = []
+    """The slope of apex on mass that the compounds agree on; that of one, if its ions line up."""
+    slopes, is_tight = [], []
     for group in sorted(groups, key=len, reverse=True)[:60]:
         mass, middle = masses[peaks.ion[group[:30]]], peaks.middle[group[:30]]
-        apart = mass[:, None] - mass
+        apart, later = mass[:, None] - mass, middle[:, None] - middle
         if (far := apart >= 30).sum() >= 6:
-            slopes.append(np.median((middle[:, None] - middle)[far] / apart[far]))
-    if len(slopes) < 3:
+            slopes.append(np.median(later[far] / apart[far]))
+            strays = np.abs(later[far] / apart[far] - slopes[-1])
+            is_tight.append(len(mass) >= 10 and np.median(strays) < 0.3 * abs(slopes[-1]))
+    if not slopes:
         return 0.0
-    skew = float(np.median(slopes))
-    error = 1.86 * np.median(np.abs(np.array(slopes) - skew)) / np.sqrt(len(slopes) - 2)
-    most = 1.2 / np.ptp(masses)  # a sweep lasts one scan at most
-    return float(np.clip(skew, -most, most)) if abs(skew) > 4 * error else 0.0
+    skew, most = float(np.median(slopes)), 1.2 / np.ptp(masses)  # a sweep lasts one scan at most
+    scatter, n = 1.86 * np.median(np.abs(np.array(slopes) - skew)), len(slopes)
+    is_clear = all(is_tight) if n < 3 else abs(skew) > 4 * scatter / np.sqrt(n - 2)
+    return float(np.clip(skew, -most, most)) if is_clear else 0.0
 
 
 def remove_skew(intensities: Array, masses: Array, skew: float, noise: Noise) -> None:

@@ -16,9 +16,10 @@ from unstir.gcms.shapes import APEX, PeakShape, baseline_curves
 
 _CORE, _MARGIN, _KNOT_SPACING = 40, 7, 18  # in peak widths
 _HIDDEN = 0.5  # of the threshold: a zero is taken to hide this much at most
+UNSEEN = 1e-12  # the trust in a scan that was not recorded
 _N_PILOTS = 8
 _ERROR_REACH = 1.2  # widths over which the error of a tall reading falls by a factor e
-_LEAST_ERROR, _MOST_ERROR = 0.015, 0.08
+LEAST_ERROR, _MOST_ERROR = 0.008, 0.05
 
 
 class Window(NamedTuple):
@@ -64,7 +65,7 @@ def stretch_of(intensities: Array, window: Window, known: Calibration) -> tuple[
     hidden, ceiling = _HIDDEN * noise.threshold / noise.gain, noise.ceiling / noise.gain
     readings = Readings(
         counts,
-        np.empty(counts.shape),
+        np.zeros(counts.shape),
         np.zeros(counts.shape),
         noise.floor,
         (noise.error / 2) ** 2,
@@ -72,6 +73,9 @@ def stretch_of(intensities: Array, window: Window, known: Calibration) -> tuple[
         ceiling,
     )
     fill_trust(readings, noise.error, np.exp(-1 / (_ERROR_REACH * shape.widths.mean())))
+    totals = counts.sum(axis=1)
+    if totals[totals > 0].min(initial=np.inf) > 20 + 6 * hidden:
+        readings.trust[totals == 0] = UNSEEN  # no fading into silence: the detector was off
     baseline = baseline_curves(len(counts), _KNOT_SPACING * max(shape.widths.mean(), 1))
     # Three numbers describe a shape. By chance, noise also lifts some ions over their price.
     peak_price = 3 * price("bic", counts.size, 1) + 0.1 * len(ions)
@@ -82,7 +86,7 @@ def refined(intensities: Array, windows: list[Window], known: Calibration) -> Ca
     """Fit the busiest window of each part of the run, and learn from its peaks and residuals."""
     activity = [np.sqrt(np.ptp(intensities[w.core], axis=0)).sum() for w in windows]
     parts = np.array_split(np.arange(len(windows)), min(_N_PILOTS, len(windows)))
-    pilots = [windows[sorted(part, key=activity.__getitem__)[len(part) * 3 // 4]] for part in parts]
+    pilots = [windows[sorted(part, key=activity.__getitem__)[len(part) * 7 // 8]] for part in parts]
     fits = map_items(
         lambda w: find_peaks(stretch_of(intensities, w, known)[0]), pilots, "Learning peak shapes"
     )
@@ -109,11 +113,11 @@ def _rescaled(noise: Noise, fits: list[Fit]) -> Noise:
     low = (mean > max(3, 2 * noise.threshold / noise.gain)) & (mean < 300 + noise.floor)
     excess = np.median(squares[low] / level[low]) / MEDIAN_SQUARE if low.sum() > 200 else 1.0
     excess = max(float(excess), 1.0)
-    tall, error = mean > 300 * excess + noise.floor, _LEAST_ERROR
+    tall, error = mean > 300 * excess + noise.floor, noise.error
     if tall.sum() > 30:  # noise alone passes four times its variance in under 5% of readings
         beyond = np.quantile((squares[tall] - 4 * excess * level[tall]) / mean[tall] ** 2, 0.9)
         # Doubled, as the patches have absorbed much of the error.
-        error = float(np.clip(2 * np.sqrt(max(beyond, 0)), _LEAST_ERROR, _MOST_ERROR))
+        error = float(np.clip(2 * np.sqrt(max(beyond, 0)), LEAST_ERROR, _MOST_ERROR))
     floor = max(noise.floor / excess, Noise.floor)
     return replace(noise, gain=noise.gain * excess, floor=floor, error=error)
 

@@ -1,0 +1,240 @@
+import base64
+import gzip
+import struct
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.io import netcdf_file
+
+from unstir import InputError
+from unstir.gcms import Run, read_library, read_run
+from unstir.gcms.library import write_msp
+from unstir.gcms.run import nominal_mass
+
+SECONDS = [60.0, 61.5, 63.0]
+SCANS = [[(57.05, 10), (73.0, 200), (73.6, 5)], [], [(56.8, 30), (450.55, 7)]]
+BINNED = [[10, 205, 0], [0, 0, 0], [30, 0, 7]]
+
+
+def write_andi(path):
+    peaks, counts = np.array([peak for scan in SCANS for peak in scan]), list(map(len, SCANS))
+    with netcdf_file(path, "w") as file:
+        file.createDimension("scan", len(SCANS))
+        file.createDimension("point", len(peaks))
+        file.createVariable("scan_acquisition_time", "d", ["scan"])[:] = SECONDS
+        file.createVariable("point_count", "i", ["scan"])[:] = counts
+        file.createVariable("scan_index", "i", ["scan"])[:] = np.cumsum(counts) - counts
+        masses = file.createVariable("mass_values", "h", ["point"])
+        masses[:], masses.scale_factor = np.round(peaks[:, 0] * 20), 0.05
+        file.createVariable("intensity_values", "f", ["point"])[:] = peaks[:, 1]
+
+
+def write_mzml(path):
+    def term(accession, name, more=""):
+        return f'<cvParam cvRef="MS" accession="MS:{accession}" name="{name}" {more}/>'
+
+    def array(values, accession, name):
+        text = base64.b64encode(np.array(values, "<f8").tobytes()).decode()
+        terms = term(1000523, "64-bit float") + term(1000576, "no compression")
+        body = f"{terms}{term(accession, name)}<binary>{text}</binary>"
+        return f'<binaryDataArray encodedLength="{len(text)}">{body}</binaryDataArray>'
+
+    spectra = ""
+    for i, (time, scan) in enumerate(zip(SECONDS, SCANS, strict=True)):
+        start = term(1000016, "scan start time", f'value="{time}" unitName="second"')
+        spectra += f'<spectrum index="{i}" id="scan={i + 1}" defaultArrayLength="{len(scan)}">'
+        spectra += term(1000511, "ms level", 'value="1"')
+        spectra += f"<scanList><scan>{start}</scan></scanList><binaryDataArrayList>"
+        spectra += array([mz for mz, _ in scan], 1000514, "m/z array")
+        spectra += array([height for _, height in scan], 1000515, "intensity array")
+        spectra += "</binaryDataArrayList></spectrum>\n"
+    path.write_text(
+        '<?xml version="1.0" encoding="utf-8"?>\n'
+        '<mzML xmlns="http://psi.hupo.org/ms/mzml" version="1.1.0">\n'
+        '<cvList><cv id="MS" version="4.1.79"/></cvList>\n'
+        f'<run id="r"><spectrumList count="3">\n{spectra}</spectrumList></run></mzML>'
+    )
+
+
+def write_jcamp(path):
+    lines = ["##TITLE= test", "##LAST= , , 63.0"]
+    for time, scan in zip(SECONDS, SCANS, strict=True):
+        lines += [f"##PAGE= T={time}", f"##NPOINTS= {len(scan)}", "##XYDATA= (XY..XY) $$ peaks"]
+        lines += [f" {mz}, {height}" for mz, height in scan]
+    path.write_text("\n".join(lines))
+
+
+def write_agilent(path):
+    content = bytearray(0x200)
+    content[:4], content[0x10A:0x10C], content[0x142] = b"\x01\x32\0\0", b"\x01\x01", len(SCANS)
+    for time, scan in zip(SECONDS, SCANS, strict=True):
+        content += struct.pack(">2xI6xH4x", int(time * 1000), len(scan))
+        content += b"".join(struct.pack(">HH", round(mz * 20), height) for mz, height in scan)
+        content += bytes(10)
+    path.write_bytes(content)
+
+
+def write_table(path):
+    path.write_text("rt_min,57,73,450\n1,10,205,0\n1.025,0,0,0\n1.05,30,0,7\n")
+
+
+WRITERS = {
+    "a.CDF": write_andi,
+    "a.mzML": write_mzml,
+    "a.jdx": write_jcamp,
+    "a.ms": write_agilent,
+    "a.csv": write_table,
+}
+
+
+def assert_is_the_run(run):
+    assert run.name == "a"
+    assert run.masses.tolist() == [57, 73, 450]
+    assert run.intensities.tolist() == BINNED
+    np.testing.assert_allclose(run.minutes * 60, SECONDS)
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_every_format_gives_the_same_run_plain_or_gzipped(name, tmp_path):
+    WRITERS[name](path := tmp_path / name)
+    (packed := tmp_path / f"{name}.gz").write_bytes(gzip.compress(path.read_bytes()))
+    assert_is_the_run(read_run(path))
+    assert_is_the_run(read_run(packed))
+
+
+def test_an_agilent_folder_names_its_run(tmp_path):
+    (folder := tmp_path / "a.D").mkdir()
+    with pytest.raises(InputError, match=r"no data\.ms"):
+        read_run(folder)
+    write_agilent(folder / "DATA.MS")
+    assert_is_the_run(read_run(folder))
+    assert_is_the_run(read_run(folder / "DATA.MS"))
+
+
+@pytest.mark.parametrize("name", list(WRITERS)[:4])
+@pytest.mark.parametrize("kept", [0, 0.3, 0.6, 0.9, 0.97])
+def test_a_truncated_file_gets_one_sentence(name, kept, tmp_path):
+    WRITERS[name](path := tmp_path / name)
+    content = path.read_bytes()
+    path.write_bytes(content[: int(kept * len(content))])
+    with pytest.raises(InputError, match=name) as refusal:
+        read_run(path)
+    assert "\n" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Time (s);m/z 57;m/z 73;m/z 450;TIC\n60;10;205;0;215\n61,5;;;;0\n63;30;0;7;37\n",
+        "Scan,RT(milliseconds),450.4,73,57\n1,60000,0,205,10\n2,61500,0,0,0\n3,63000,7,0,30\n",
+        ",57,73,450\n1.05,30,0,7\n1.025,0,0,0\n1,10,205,0\n",
+        ",57,73,450\n1,10,205,0\n1.025,0,0,0\n1.05,30,0,7\n",
+        '"","rt","X57","X73","X450"\n"1",1,10,205,0\n"2",1.025,0,0,0\n"3",1.05,30,0,7\n',
+    ],
+)
+def test_tables_as_programs_export_them(text, tmp_path):
+    (path := tmp_path / "a.csv").write_text(text)
+    assert_is_the_run(read_run(path))
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("57,73\n1,2\n3,4\n", "retention time"),
+        ("rt,57,glucose\n1,2,3\n2,3,4\n", "'glucose' is no m/z"),
+        ("rt,57\n1,2\n1,3\n", "must rise"),
+        ("rt,57\n1,2\n,3\n", "row 2 has no retention time"),
+    ],
+)
+def test_bad_tables_name_their_cause(text, cause, tmp_path):
+    (path := tmp_path / "a.csv").write_text(text)
+    with pytest.raises(InputError, match=cause):
+        read_run(path)
+
+
+def test_nominal_masses_allow_for_hydrogen_and_halogens():
+    exact = np.array([57.07, 562.64, 703.80, 497.68 + 0.05, 251.75])
+    assert nominal_mass(exact).tolist() == [57, 562, 703, 498, 252]
+    with pytest.raises(InputError, match="a row for each time"):
+        Run(np.arange(3), np.arange(2), np.zeros((2, 3)))
+
+
+@pytest.mark.parametrize(
+    ("name", "n_scans", "total"),
+    [
+        ("peacock_test.cdf.gz", 2698, 640_810_936),
+        ("HP_MS.CDF", 621, 55_492_205),
+        ("FBS-FA-033-A1.D", 1818, 57_882_094),
+        ("FKB-FA-060-A1.mzML.gz", 1878, None),
+        ("GC01_0812_066.D", 9865, None),
+        ("ELEY_4_SUBTRACT.JDX.gz", 2103, None),
+    ],
+)
+def test_real_files(name, n_scans, total, shared_data):
+    run = read_run(shared_data / "readers/gcms" / name)
+    assert len(run.minutes) == n_scans
+    assert total in (None, run.intensities.sum())
+
+
+def test_a_real_file_without_spectra_is_refused(shared_data):
+    with pytest.raises(InputError, match="holds no mass spectra"):
+        read_run(shared_data / "readers/gcms/VARIAN1.CDF")
+
+
+def test_real_libraries_load_whole(shared_data):
+    library = read_library(sorted((shared_data / "gcms/libraries").iterdir()))
+    assert len(library) == 1284 + 896
+    assert (library.spectra.sum(axis=1) > 0).all()
+    assert library.entries["ri"].isna().sum() == 79  # written as 0
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        "Name: x\nRI: 1234.5\nNum Peaks: 3\n57 10; 73 999;\n147 20;\n",
+        "NAME:x\nRI:1234.5\nNUM PEAKS: 3\n( 57   10) ( 73  999)\n(147   20)\n",
+        "NAME: x\r\nRETENTIONINDEX: 1234.5\r\nNum Peaks: 3\r\n57.07\t10\r\n73\t999\r\n147\t20",
+        "Name: x\nRetention_index: SemiStdNP=1234.5/3/7 StdNP=1200/1/2\n"
+        "Num peaks: 3\n57:10 73:999 147:20",
+        'Name: x\nComments: "a=b" "retention index=1234.5"\n'
+        'Num Peaks: 3\n57 10 "C4H9 1"\n73 999\n147 20',
+        "Name: x\nRI: 0\nKovats_RI: 1234,5\nNum Peaks: 3\n57,1 10,0\n73,0 999,0\n147,1 20,0\n",
+        "Name: x\nSynon: RI: 1234.5\nNum Peaks: 3\n57,10 73,999 147,20\n",
+        "Name: x\nAC$CHROMATOGRAPHY: KOVATS_RTI 1234.5\n"
+        "Num Peaks: 3\n57 10 C4H9+\n73 999 ?\n147 20\n",
+    ],
+)
+def test_library_dialects(entry, tmp_path):
+    (path := tmp_path / "a.msp").write_bytes(
+        f"{entry}\nName: y\nRI: -1\nNum Peaks: 1\n44 1".encode()
+    )
+    library = read_library(path)
+    assert library.entries["name"].tolist() == ["x", "y"]
+    np.testing.assert_array_equal(library.entries["ri"], [1234.5, np.nan])
+    assert library.spectra.toarray()[0, [57, 73, 147]].tolist() == [10, 999, 20]
+    assert library.spectra.sum() == 1030
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("a,b\n1,2\n", "not an MSP library"),
+        ("Name: x\nNum Peaks: 3\n57 10\n73 9", "'x' does not hold the 3 peaks"),
+        ("Name: x\nNum Peaks: 1\n57 10\n\nName: y\nRI: 1", "ends within an entry"),
+        ("Name: x\n57 10\n\nName: y\nNum Peaks: 1\n57 10", "'x' has no 'Num Peaks'"),
+    ],
+)
+def test_bad_libraries_name_their_cause(text, cause, tmp_path):
+    (path := tmp_path / "a.msp").write_text(text)
+    with pytest.raises(InputError, match=cause):
+        read_library(path)
+
+
+def test_written_spectra_read_back(tmp_path):
+    compounds = pd.DataFrame({"rt_min": [5.0, 6.0], "ri": [1100.0, np.nan]}, ["C1", "C2"])
+    spectra = pd.DataFrame([[0.5, 0.5, 0], [0, 0.2, 0.8]], compounds.index, [57, 73, 147])
+    write_msp(compounds, spectra, tmp_path / "a.msp")
+    library = read_library(tmp_path / "a.msp")
+    np.testing.assert_array_equal(library.entries["ri"], compounds["ri"])
+    assert library.spectra.toarray()[:, [57, 73, 147]].tolist() == [[999, 999, 0], [0, 249.8, 999]]
