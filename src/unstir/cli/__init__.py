@@ -1,5 +1,7 @@
 """The `unstir` command. Each command's module imports its workflow only when it runs."""
 
+import atexit
+import gc
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -56,6 +58,9 @@ def _options(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    # Imports make many objects and little garbage; looking for it would slow every short run.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     with exit_on_error():
         app(arguments, prog_name="unstir")
 

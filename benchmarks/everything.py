@@ -1,0 +1,149 @@
+"""Time every command on a small, a medium and a large simulated input, in a shell and in Python.
+
+    python benchmarks/everything.py FOLDER [--only COMMAND] [--cold] [--peers PYTHON]
+
+The large input is ten times the medium one. Each row has the command's wall time, its stages and
+peak memory, and the warm Python call on two threads and on one. --cold adds the first run ever,
+from an empty kernel cache. --peers runs the side-by-side scripts with that interpreter's peers.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+SCALES = {"small": 1, "medium": 10, "large": 100}
+COMMANDS = {
+    "deconvolve": "slide.h5ad --reference cells.h5ad --labels cell_type",
+    "impute": "deconvolve",
+    "niches": "deconvolve",
+    "expression": "deconvolve --slide slide.h5ad --genes Gene1,Gene2,Gene3",
+    "factor": "matrix.parquet",
+    "gcms": "run.csv",
+    "cluster": "events.fcs",
+    "assign": "cluster/model.json events.fcs",
+}
+
+
+def write_input(command, scale):
+    import pandas as pd
+
+    from unstir import cytometry, factor, gcms, spatial
+
+    if command == "deconvolve":
+        slide, cells = spatial.simulate(1500 * scale, 700, 9, seed=21)
+        slide.write_h5ad("slide.h5ad")
+        cells.write_h5ad("cells.h5ad")
+    elif command == "factor":
+        factor.simulate(300 * scale, 300, 7, seed=21).matrix.to_parquet("matrix.parquet")
+    elif command == "gcms":
+        run = gcms.simulate(7 * scale, n_scans=250 * scale, seed=21).run
+        table = pd.DataFrame(run.intensities, pd.Index(run.minutes, name="rt_min"), run.masses)
+        table.to_csv("run.csv")
+    elif command == "cluster":
+        cytometry.simulate_sample(50_000 * scale, seed=21).write_fcs("events.fcs")
+
+
+def time_in_python(command):
+    import unstir
+    from unstir import cytometry, factor, gcms, spatial
+
+    def label(model, cohort):
+        return cytometry.label_cohort(model, cohort)
+
+    def cluster():
+        cohort = cytometry.Cohort("events.fcs")
+        label(cytometry.PopulationModel().fit(cohort), cohort)
+
+    def assign():
+        model = cytometry.PopulationModel.load("cluster/model.json")
+        label(model, model.open("events.fcs"))
+
+    call = {
+        "deconvolve": lambda: spatial.deconvolve("slide.h5ad", "cells.h5ad", "cell_type"),
+        "impute": lambda: spatial.impute("deconvolve"),
+        "niches": lambda: spatial.find_niches("deconvolve"),
+        "expression": lambda: spatial.expression_by_type(
+            "deconvolve", "slide.h5ad", "Gene1,Gene2,Gene3"
+        ),
+        "factor": lambda: factor.factorise(factor.read_matrix("matrix.parquet")),
+        "gcms": lambda: gcms.analyse("run.csv"),
+        "cluster": cluster,
+        "assign": assign,
+    }[command]
+    call()
+    for threads in (2, 1):
+        with unstir.use_threads(threads):
+            start = time.perf_counter()
+            call()
+        print(time.perf_counter() - start)
+
+
+def timed(arguments, folder, environment=None):
+    start = time.perf_counter()
+    process = subprocess.Popen(arguments, cwd=folder, env=environment, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"{arguments} failed")
+    return time.perf_counter() - start, usage.ru_maxrss / 1024
+
+
+def in_child(step, folder, *arguments):
+    """So that this process stays small: a child's peak memory starts from its parent's."""
+    command = [sys.executable, Path(__file__).resolve(), step, *map(str, arguments)]
+    return subprocess.run(command, cwd=folder, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def report(command, size, folder, cold):
+    folder.mkdir(parents=True, exist_ok=True)
+    line = ["unstir", command, *COMMANDS[command].split(), "--quiet", "-o", command]
+    if not (folder / command).exists():
+        in_child("write", folder, command, SCALES[size])
+    if size == "small":
+        timed(line, folder)
+    seconds, memory = timed(line, folder)
+    stages = json.loads((folder / command / "run.json").read_text())["seconds"]
+    two, one = map(float, in_child("time", folder, command).split())
+    print(
+        f"{command:10} {size:6} {seconds:5.1f} s {memory:5.0f} MB | Python {two:5.2f} s, "
+        f"one thread {one / two:.2f} times that | {stages}"
+    )
+    if cold and size == "small":
+        with tempfile.TemporaryDirectory() as cache:
+            first, _ = timed(line, folder, {**os.environ, "NUMBA_CACHE_DIR": cache})
+        print(f"{command:10} first run ever {first:.1f} s")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--only", choices=COMMANDS, nargs="+", default=COMMANDS)
+    parser.add_argument("--sizes", choices=SCALES, nargs="+", default=SCALES)
+    parser.add_argument("--cold", action="store_true")
+    parser.add_argument("--peers", metavar="PYTHON")
+    options = parser.parse_args()
+    print(f"--help {min(timed(['unstir', '--help'], '.')[0] for _ in range(3)):.2f} s")
+    for command in options.only:
+        for size in options.sizes:
+            report(command, size, options.folder / size, options.cold)
+    if options.peers:
+        for script, *arguments in (
+            ["deconvolve.py", options.peers],
+            ["factor_speed.py"],
+            ["cytometry_speed.py", "--peer-python", options.peers],
+        ):
+            subprocess.run(
+                [sys.executable, Path(__file__).with_name(script), *arguments], check=True
+            )
+
+
+if sys.argv[1:2] == ["write"]:
+    write_input(sys.argv[2], int(sys.argv[3]))
+elif sys.argv[1:2] == ["time"]:
+    time_in_python(sys.argv[2])
+else:
+    main()
