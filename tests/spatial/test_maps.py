@@ -5,7 +5,8 @@ from scipy.spatial import KDTree
 from sklearn.metrics import adjusted_rand_score
 
 from unstir import InputError
-from unstir.spatial import expression_by_type, find_niches, impute
+from unstir.spatial import expression_by_type, find_niches, impute, map_plots
+from unstir.spatial.composition import load_composition
 from unstir.spatial.outline import Tissue
 
 ROW, COLUMN = np.divmod(np.arange(900), 30)
@@ -135,3 +136,113 @@ def test_commands_follow_a_deconvolution(slide, reference, clean, run_command, t
     assert list(saved("niches/niches.csv")["niche"]) == list(find_niches(clean).labels["niche"])
     total = saved("expression/expression_by_type.csv").to_numpy().sum()
     assert total == pytest.approx(slide[:, ["Gene1", "Gene2"]].X.sum(), rel=1e-5)
+
+
+SHARES = pd.DataFrame(
+    np.random.default_rng(0).dirichlet([1, 1, 1, 0.05], 900),
+    (np.random.default_rng(0).permutation(900) + 1).astype(str),
+    ["T", "B", "NK", "rare"],
+).assign(absent=0.0)
+NAMED = SHARES.rename(index="s{}".format)
+DEPTH = np.random.default_rng(0).integers(100, 900, 900)
+FORMS = {
+    "text column": NAMED.assign(main=NAMED.idxmax(axis=1)).to_csv(),
+    "ids last": NAMED.assign(spot=NAMED.index).to_csv(index=False),
+    "ids after row numbers": NAMED.rename_axis("barcode").reset_index().to_csv(),
+    "ids after a sample": NAMED.assign(spot=NAMED.index).set_axis(["a"] * 900).to_csv(),
+    "numeric ids first": SHARES.rename_axis("pixel").to_csv(),
+    "numeric ids last": SHARES.assign(spot_id=SHARES.index).to_csv(index=False),
+    "scores": NAMED.assign(best=NAMED.max(axis=1), depth=DEPTH, all=1).round(3).to_csv(),
+    "percentages": (100 * NAMED).assign(cells=DEPTH % 9).to_csv(sep=";", decimal=","),
+    "abundances": NAMED.mul(DEPTH / 50, axis=0)
+    .assign(total_counts=DEPTH, x=ROW, y=COLUMN)
+    .to_csv(),
+    "transposed, as Seurat's": NAMED.assign(max=NAMED.max(axis=1)).T.to_csv(),
+    "slightly negative, as RCTD's": (NAMED - 1e-6).to_csv(),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_tables_of_other_programs(form, tmp_path):
+    (path := tmp_path / "shares.csv").write_text(FORMS[form])
+    found = load_composition(path).proportions
+    wanted = SHARES if form.startswith("numeric") else NAMED
+    assert (list(found.index), list(found)) == (list(wanted.index), list(wanted))
+    np.testing.assert_allclose(found, wanted, atol=2e-3)
+
+
+def test_rare_types_of_cell_counts_are_not_taken_for_the_whole():
+    cells = np.random.default_rng(0).multinomial(6, [0.5, 0.49, 0.005, 0.005], 100)
+    np.testing.assert_allclose(load_composition(cells).proportions, cells / 6, atol=1e-6)
+
+
+def test_positions_come_from_the_table_or_the_slide(slide, clean):
+    wanted, places = impute(clean), dict(zip("xy", clean.coordinates.T, strict=True))
+    logged = slide.copy()
+    logged.X, logged.obsm["proportions"] = logged.X / 7, clean.proportions
+    for given in ([clean.proportions.assign(**places)], [clean.proportions, slide], [logged]):
+        result = impute(*given)
+        pd.testing.assert_frame_equal(result.points, wanted.points)
+        pd.testing.assert_frame_equal(result.proportions, wanted.proportions, atol=1e-5)
+
+
+@pytest.mark.parametrize("step", [impute, find_niches])
+def test_two_joined_slides_are_not_blended(step):
+    points = np.vstack([LAYOUTS["square"]] * 2)
+    with pytest.raises(InputError, match="'section'"):
+        step(np.repeat(np.eye(2), 900, axis=0), coordinates=points)
+
+
+def test_a_tiny_section_is_left_out(caplog):
+    table = NAMED.assign(x=COLUMN, y=ROW, section=["main"] * 898 + ["crumb"] * 2)
+    assert set(impute(table).points["section"]) == {"main"}
+    assert "'crumb'" in caplog.text
+
+
+def test_genes_as_users_name_them(slide, clean, caplog):
+    def genes(wanted):
+        return list(expression_by_type(clean, slide, wanted).columns.unique("gene"))
+
+    assert genes("Gene7") == ["Gene7"]
+    assert genes("gene7, Gene2,Nope,Gene7,") == ["Gene7", "Gene2"]
+    assert "lacks the genes 'Nope'." in caplog.text
+    with pytest.raises(InputError, match="neither a file nor a gene"):
+        genes("markers.txt")
+
+
+def test_spots_are_matched_as_r_renames_them(slide, clean):
+    table, counts = (x.rename(index="{}-1".format) for x in (clean.proportions, slide.to_df()))
+    table.iloc[0] = np.nan
+    renamed = counts[:0:-1].rename(index=lambda name: name.replace("-", "."))
+    split = expression_by_type(table, renamed.T, "Gene7")
+    np.testing.assert_allclose(split.sum(axis=1)[1:], counts["Gene7"][1:], rtol=1e-5)
+    assert split.iloc[0].isna().all()
+    with pytest.raises(InputError, match="lacks the spots"):
+        expression_by_type(table, renamed[1:], "Gene7")
+
+
+def test_mistakes_are_named(clean, tmp_path):
+    with pytest.raises(InputError, match="'Astrocyte'"):
+        map_plots.imputed(impute(clean), "astro")
+    with pytest.raises(InputError, match="file of proportions"):
+        find_niches(tmp_path)
+    with pytest.raises(InputError, match="misses the tissue"):
+        impute(NAMED.assign(x=COLUMN, y=ROW)[ROW + COLUMN > 9], spacing=100)
+
+
+def test_a_spot_without_a_position_has_no_niche():
+    labels = find_niches(NAMED.assign(x=COLUMN, y=np.where(ROW > 0, ROW, np.nan))).labels
+    assert labels["niche"].isna().tolist() == (ROW == 0).tolist()
+
+
+def test_thin_layers_stay_apart():
+    planted, make_up = COLUMN // 2 % 5, 0.7 * np.eye(6)[:5] + 0.05
+    cells = np.random.default_rng(0).multinomial(40, make_up[planted])
+    labels = find_niches(cells, coordinates=LAYOUTS["square"]).labels
+    assert adjusted_rand_score(planted, labels["niche"]) > 0.95
+
+
+@pytest.mark.parametrize("n_cells", [1, 2, 4])
+def test_scattered_cells_make_no_niches(n_cells):
+    cells = np.random.default_rng(0).multinomial(n_cells, [0.5, 0.3, 0.2], 900)
+    assert len(find_niches(cells, coordinates=LAYOUTS["hexagonal"]).make_up) == 1

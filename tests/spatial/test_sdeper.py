@@ -100,3 +100,10 @@ def test_results_of_another_program_are_kept(capsys):
         run_deconvolution(DECONVOLVE.split())
     assert "would be replaced" in capsys.readouterr().err
     assert Path("celltype_proportions.csv").read_text() == "hours of work"
+
+
+@pytest.mark.parametrize("flag", ["--threshold 5", "--diameter 0", "--impute_diameter 80,0"])
+def test_impossible_values_are_refused_before_any_work(flag, capsys):
+    with pytest.raises(SystemExit):
+        run_deconvolution(f"{DECONVOLVE} {flag}".split())
+    assert f"{flag.split()[0]}: must" in capsys.readouterr().err

@@ -118,8 +118,6 @@ def _impute(
     from unstir.spatial.map_reports import imputation_page
 
     for size, names in files.items():
-        if size <= 0:
-            raise InputError(f"An --impute_diameter must be positive, not {size}.")
         with run.stage(f"impute {size}"):
             result = impute(
                 proportions,

@@ -1,6 +1,7 @@
 """SDePER's command lines, flag for flag."""
 
 import argparse
+import math
 import sys
 from pathlib import Path
 
@@ -29,8 +30,23 @@ def number_or_none(text: str) -> float | None:
     return None if text.lower() == "none" else float(text)
 
 
+def positive_number(text: str) -> float:
+    if not 0 < float(text) < math.inf:
+        raise argparse.ArgumentTypeError(f"must be positive, not {text}")
+    return float(text)
+
+
+def proportion(text: str) -> float:
+    if not 0 <= float(text) <= 1:
+        raise argparse.ArgumentTypeError(f"must lie between 0 and 1, not {text}")
+    return float(text)
+
+
 def whole_numbers(text: str) -> list[int]:
-    return [int(part) for part in text.split(",")]
+    sizes = [positive_number(part) for part in text.strip(", ").split(",")]
+    if any(size % 1 for size in sizes):
+        raise argparse.ArgumentTypeError(f"must be whole numbers, not {text}")
+    return [int(size) for size in sizes]
 
 
 def _common(program: str, needs_positions: bool) -> argparse.ArgumentParser:
@@ -40,7 +56,7 @@ def _common(program: str, needs_positions: bool) -> argparse.ArgumentParser:
     add("-v", "--version", action="version", version=f"unstir {__version__}")
     add("-q", "--query", type=Path, required=True, help="spots x genes, raw counts")
     add("-l", "--loc", type=Path, required=needs_positions, help="spots with columns x and y")
-    add("--diameter", type=float, default=200, help="distance between spots")
+    add("--diameter", type=positive_number, default=200, help="distance between spots")
     add("--impute_diameter", type=whole_numbers, default=[160, 114, 80], help="target distances")
     add("--hole_min_spots", type=int, default=1, help="holes of this many spots are filled")
     add("--preserve_shape", help=argparse.SUPPRESS)
@@ -63,7 +79,7 @@ def deconvolution_parser() -> argparse.ArgumentParser:
     add("-m", "--marker", type=Path, help="types x genes profiles; with -r, just the genes to use")
     add("-a", "--adjacency", type=Path, help="spots x spots; without it, no smoothing")
     add("-n", "--n_cores", type=int, help="threads; by default all")
-    add("--threshold", type=float, default=0, help="smaller proportions become 0")
+    add("--threshold", type=proportion, default=0, help="smaller proportions become 0")
     add("--lambda_r", type=number_or_none, help="0 turns selection off")
     add("--lambda_g", type=number_or_none, help="strength of smoothing; by default chosen")
     add("--seed", type=int, default=383)

@@ -4,6 +4,7 @@ import logging
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -14,11 +15,12 @@ from unstir.engine.rows import proportions_of
 from unstir.errors import InputError, listing
 from unstir.io.anndata_files import read_h5ad
 from unstir.io.files import file_kind
-from unstir.io.tables import read_numbers
 from unstir.spatial.counts import Counts
-from unstir.spatial.from_anndata import slide_of
+from unstir.spatial.from_anndata import SECTION_COLUMNS, axes_of, slide_of
+from unstir.spatial.from_table import read_counts
 from unstir.spatial.inputs import with_layout
 from unstir.spatial.result import Deconvolution
+from unstir.spatial.share_tables import split_columns
 from unstir.spatial.slide import Slide
 
 log = logging.getLogger(__name__)
@@ -42,43 +44,80 @@ class Composition:
             raise InputError("This needs the positions of three spots or more; give --coords.")
         return points[:, :2]
 
+    def sections(self) -> dict[str, Array]:
+        """The rows of each section's spots that have both proportions and a position."""
+        points = self.positions()
+        usable = np.flatnonzero(self.is_known & np.isfinite(points).all(axis=1))
+        places = pd.DataFrame(points[usable])
+        places["section"] = "" if self.layout.sections is None else self.layout.sections[usable]
+        if places.duplicated().mean() > 0.05:
+            raise InputError(
+                "Many spots share a position, as if several slides were joined; give --coords "
+                "with a column 'section' that tells them apart."
+            )
+        groups = places.groupby("section", sort=False, dropna=False).indices
+        return {str(name): usable[rows] for name, rows in groups.items()}
+
 
 def load_composition(source: Any, coordinates: Any = None) -> Composition:
     """From a `Deconvolution`, its folder or AnnData, or any table of spots x types."""
     name = "The table of proportions"
     if isinstance(source, str | os.PathLike):
-        path = Path(source, "deconvolution.h5ad") if Path(source).is_dir() else Path(source)
+        path = Path(source).expanduser()
+        if path.is_dir() and not (path := path / "deconvolution.h5ad").exists():
+            raise InputError(f"{source} has no {path.name}; give the file of proportions itself.")
         name = str(path)
-        source = read_h5ad(path) if file_kind(path) == ".h5ad" else read_numbers(path, header=True)
+        source = read_h5ad(path) if file_kind(path) == ".h5ad" else read_counts(path)
     points = sections = None
     if isinstance(source, Deconvolution):
         table, points, sections = source.proportions, source.coordinates, source.sections
     elif hasattr(source, "obsm"):
         if "proportions" in source.obsm:
-            table, slide = source.obsm["proportions"], slide_of(source, name)
+            table = pd.DataFrame(source.obsm["proportions"], source.obs.index)
+            slide = slide_of(_without_counts(source), name)
             points, sections = slide.coordinates, slide.sections
         elif "presence" in source.layers:
             table, points = source.to_df(), source.obsm.get("spatial")
             sections = source.obs["section"].to_numpy(str) if "section" in source.obs else None
         else:
-            raise InputError(f"{name} holds no proportions; deconvolve it first.")
+            raise InputError(f"{name} has no obsm['proportions']; deconvolve it first.")
+    elif isinstance(source, pd.DataFrame) or np.ndim(source) == 2:
+        table, others = split_columns(pd.DataFrame(source), name)
+        if coordinates is None and axes_of(others):
+            coordinates = others
+        elif named := [c for usual in SECTION_COLUMNS for c in others if c.lower() == usual]:
+            sections = others[named[0]].to_numpy(str) if not others[named[0]].is_unique else None
     else:
-        table = pd.DataFrame(source)
+        raise InputError("The proportions must be a deconvolution, a table or a path.")
     table = _checked(table, name)
     layout = Slide(Counts(name, None, table.index, ()), points, sections)
     return Composition(table, with_layout(layout, coordinates, None, None))
 
 
+def _without_counts(data: Any) -> Any:
+    """Its layout is all that is needed, and by now its counts may have been normalised."""
+    layout = {slot: getattr(data, slot) for slot in ("obs", "obsm", "obsp", "uns")}
+    empty = np.zeros((len(data.obs), 0))
+    return SimpleNamespace(X=empty, var=pd.DataFrame(), layers={}, raw=None, **layout)
+
+
 def _checked(table: pd.DataFrame, name: str) -> pd.DataFrame:
-    values = table.to_numpy(np.float32)
+    values = table.to_numpy(np.float32, na_value=np.nan)
+    values = np.where((values < 0) & (values > -1e-3), 0, values)  # as RCTD's solver leaves them
     is_empty = np.isnan(values).all(axis=1) | (values == 0).all(axis=1)
     if (bad := ~is_empty & ~(np.isfinite(values) & (values >= 0)).all(axis=1)).any():
-        raise InputError(f"{name}: {listing(table.index[bad])} has a negative or missing value.")
-    if table.shape[1] < 2 or table.columns.has_duplicates or is_empty.all():
+        raise InputError(
+            f"{name} has a negative or missing value for {listing(table.index[bad])}; "
+            "write 0 where a type is absent."
+        )
+    if table.columns.has_duplicates:
+        repeated = listing(table.columns[table.columns.duplicated()])
+        raise InputError(f"{name} has several columns called {repeated}.")
+    if table.shape[1] < 2 or is_empty.all():
         raise InputError(f"{name} needs a column for each of two or more cell types.")
     totals = values[~is_empty].sum(axis=1)
     if np.ptp(totals) > 0.05 * totals.max():
-        log.warning("The rows of %s do not have one sum; each was scaled to sum to 1.", name)
+        log.warning("%s has rows of different sums; each was scaled to sum to 1.", name)
     if is_empty.any():
         log.warning("Spots without proportions, which were left out: %d.", is_empty.sum())
     values = np.where(is_empty[:, None], np.nan, proportions_of(values))

@@ -1,7 +1,11 @@
 """Gene expression by cell type, learnt from the slide itself so that any gene will do."""
 
+import logging
 import os
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import product
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,9 +18,14 @@ from unstir.engine.rows import proportions_of, solve_rows
 from unstir.errors import InputError, listing
 from unstir.spatial.api import gene_list
 from unstir.spatial.composition import Composition, load_composition
-from unstir.spatial.counts import shuffled
-from unstir.spatial.genes import given_genes, own_genes
+from unstir.spatial.counts import Counts, shuffled
+from unstir.spatial.genes import SharedGenes, own_genes
+from unstir.spatial.genes import _keys as gene_keys
 from unstir.spatial.inputs import load_slide
+from unstir.spatial.side_tables import join
+from unstir.spatial.slide import Slide
+
+log = logging.getLogger(__name__)
 
 Genes = Sequence[str] | str | os.PathLike[str]
 
@@ -33,35 +42,63 @@ class GeneCounts(NamedTuple):
     rates: Array  # (n_types, n_genes): the gene's share of the counts of a spot of one type
 
 
-def check_size(n_rows: int, n_genes: int) -> None:
-    if n_rows * n_genes > MOST_VALUES:
+def check_size(n_rows: int, n_columns: int) -> None:
+    if n_rows * n_columns > MOST_VALUES:
         raise InputError(
-            f"{n_genes:,} genes in {n_rows:,} places are more than {MOST_VALUES:,} values; "
-            "choose fewer with --genes."
+            f"{n_rows:,} rows of {n_columns:,} columns are more than the limit of {MOST_VALUES:,} "
+            "values; use fewer genes or, to impute, a coarser grid."
         )
 
 
-def gene_counts(composition: Composition, slide: Any, genes: Genes | None) -> GeneCounts:
-    spots, forms = composition.proportions.index, load_slide(slide)[0].counts.orientations()
-    counts = max(forms, key=lambda form: spots.isin(form.rows).sum())
-    if not counts.rows.equals(spots) and (
-        counts.rows.has_duplicates or not spots.isin(counts.rows).all()
-    ):
-        unmatched = spots.difference(counts.rows).union(counts.rows[counts.rows.duplicated()])
-        raise InputError(f"{counts.source} lacks or repeats the spots {listing(unmatched)}.")
-    own, wanted = own_genes(counts), gene_list(genes)
-    chosen = pd.unique(own.slide.gene_of[own.slide.gene_of < len(own.names)])
-    if wanted is not None:
-        chosen = chosen[given_genes(own, wanted)[chosen]]
-    if not len(chosen):
-        raise InputError(f"{counts.source} has none of the genes {listing(wanted or [])}.")
-    check_size(len(spots), len(chosen))
-    rows = np.arange(len(spots)) if counts.rows.equals(spots) else counts.rows.get_indexer(spots)
-    depth = np.concatenate(counts.map(lambda _, block: np.ravel(np.asarray(block.sum(axis=1)))))[
-        rows
-    ]
-    values = own.slide.on(chosen).take(rows)
+def gene_counts(composition: Composition, slide: Slide, genes: Genes | None) -> GeneCounts:
+    counts, rows = _matched(composition, slide.counts)
+    own, is_counted = own_genes(counts), rows >= 0
+    chosen = _chosen_genes(own, genes)
+    check_size(len(rows), len(chosen))
+    depth = np.concatenate(counts.map(lambda _, block: np.ravel(np.asarray(block.sum(axis=1)))))
+    depth, values = depth[rows] * is_counted, own.slide.on(chosen).take(rows[is_counted])
+    if not is_counted.all():  # such spots have no proportions either, so any row will do
+        values = values[np.cumsum(is_counted) - 1]
+    if not depth[composition.is_known].any():
+        raise InputError(f"{counts.source} has no counts in the spots that have proportions.")
     return GeneCounts(own.names[chosen], values, depth, _rates(composition, values, depth))
+
+
+def _matched(composition: Composition, counts: Counts) -> tuple[Counts, Array]:
+    """The counts with spots as rows, and the row of each spot of the composition, or -1."""
+    spots, forms = composition.proportions.index, counts.orientations()
+    if same := [form for form in forms if form.rows.equals(spots)]:
+        return replace(same[0], may_be_transposed=False), np.arange(len(spots))
+    tags = pd.Series([f"spot #{i}" for i in range(len(spots))], spots)
+    joined = join(tags, [form.rows for form in forms], "proportions")
+    spot_of = pd.Index(tags).get_indexer(joined.table.iloc[:, -1])
+    rows = np.full(len(spots), -1)
+    rows[spot_of[spot_of >= 0]] = np.flatnonzero(spot_of >= 0)
+    if (lacking := (rows < 0) & composition.is_known).any():
+        raise InputError(f"{counts.source} lacks the spots {listing(spots[lacking])}.")
+    return replace(forms[joined.orientation], may_be_transposed=False), rows
+
+
+def _chosen_genes(own: SharedGenes, genes: Genes | None) -> Array:
+    """In the order asked for, or else the slide's."""
+    gene_of, source = own.slide.gene_of, own.slide.counts.source
+    if genes is None:
+        return np.asarray(pd.unique(gene_of[gene_of < len(own.names)]))
+    is_one = isinstance(genes, str) and "," not in genes and not Path(genes).is_file()
+    wanted = pd.Index([str(genes).strip()] if is_one else gene_list(genes), dtype=str)
+    wanted = wanted[wanted != ""]
+    found = np.full(len(wanted), -1)
+    for any_case, names in product((False, True), own.slide.counts.gene_names):
+        known = pd.Series(gene_of, gene_keys(names, any_case))[gene_of < len(own.names)]
+        known = known[~known.index.duplicated()].reindex(gene_keys(wanted, any_case), fill_value=-1)
+        found = np.where(found < 0, known, found)
+    if is_one and found.max(initial=-1) < 0:
+        raise InputError(f"{genes!r} is neither a file nor a gene of {source}.")
+    if (found < 0).all():
+        raise InputError(f"{source} has none of the genes {listing(wanted) or 'given'}.")
+    if (found < 0).any():
+        log.warning("%s lacks the genes %s.", source, listing(wanted[found < 0], 20))
+    return np.asarray(pd.unique(found[found >= 0]))
 
 
 def _rates(composition: Composition, counts: Array, depth: Array) -> Array:
@@ -93,8 +130,9 @@ def expression_by_type(proportions: Any, slide: Any, genes: Genes) -> pd.DataFra
     """
     with use_threads():
         composition = load_composition(proportions)
-        found, table = gene_counts(composition, slide, genes), composition.proportions
-    check_size(table.size, len(found.names))
+        found = gene_counts(composition, load_slide(slide)[0], genes)
+    table = composition.proportions
+    check_size(len(table), table.shape[1] * len(found.names))
     split = (
         proportions_of(table.to_numpy()[:, None] * (found.rates.T + 1e-30))
         * found.counts[..., None]

@@ -1,6 +1,8 @@
 """Proportions and gene expression on a finer grid."""
 
-from dataclasses import dataclass
+import logging
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,11 +12,15 @@ from scipy import sparse
 from unstir.engine.arrays import Array, Matrix
 from unstir.engine.blocks import map_blocks, use_threads
 from unstir.engine.rows import proportions_of
-from unstir.errors import InputError
+from unstir.errors import InputError, listing
 from unstir.spatial.composition import Composition, load_composition
 from unstir.spatial.expression import GeneCounts, Genes, check_size, gene_counts
 from unstir.spatial.graph import axis_scales
+from unstir.spatial.inputs import load_slide, with_layout
 from unstir.spatial.outline import Tissue
+from unstir.spatial.slide import Slide
+
+log = logging.getLogger(__name__)
 
 MOST_POINTS = 50_000_000
 _BANDWIDTHS = (0.15, 0.22, 0.33, 0.5, 0.75, 1.1)  # in spot pitches
@@ -120,21 +126,24 @@ def impute(
         raise InputError("Imputing genes needs their counts; give the slide with --slide.")
     with use_threads():
         spots = load_composition(proportions, coordinates)
+        counted, positions = (None, None) if slide is None else load_slide(slide)
+        if counted and spots.layout.coordinates is None:
+            spots = _placed_as(spots, counted, positions)
         scales, sections = axis_scales(spots.positions()), _sections(spots)
         points, values = spots.positions() * scales, spots.proportions.to_numpy()
         models = [
             Interpolator(points[rows], values[rows], fill_holes) for rows in sections.values()
         ]
         pitch = float(np.median([model.tissue.pitch for model in models]))
-        if not pitch:
-            raise InputError(
-                "Most spots share their position; add a column 'section' to the coordinates."
-            )
         candidates, spacing = pitch * np.array(_BANDWIDTHS), spacing or pitch / factor
         errors = np.sum([model.left_out_errors(candidates) for model in models], axis=0)
         bandwidths = candidates[errors.argmin(axis=0)]
         grids = [_grid(model.tissue, spacing) for model in models]
-        found = None if slide is None else gene_counts(spots, slide, genes)
+        if not sum(map(len, grids)):
+            raise InputError(
+                f"A spacing of {spacing:g} misses the tissue; the spots are {pitch:g} apart."
+            )
+        found = gene_counts(spots, counted, genes) if counted else None
         check_size(sum(map(len, grids)), values.shape[1] + (len(found.names) if found else 0))
         tasks = zip(models, grids, sections.values(), strict=True)
         pieces, shares, expression = zip(
@@ -143,7 +152,7 @@ def impute(
 
     table = pd.DataFrame(np.concatenate(grids) / scales, columns=["x", "y"])
     table["piece"] = np.concatenate(pieces)
-    if len(sections) > 1:
+    if len(spots.sections()) > 1:
         table["section"] = pd.Categorical(np.repeat(list(sections), list(map(len, grids))))
     return Imputation(
         table,
@@ -161,13 +170,23 @@ def _table(parts: tuple[Array, ...], columns: pd.Index) -> pd.DataFrame:
     )
 
 
+def _placed_as(spots: Composition, slide: Slide, positions: Path | None) -> Composition:
+    """Proportions without positions take those that came with the counts."""
+    places: Any = positions
+    if slide.coordinates is not None:
+        places = pd.DataFrame(slide.coordinates[:, :2], slide.counts.rows, ["x", "y"])
+        places = places if slide.sections is None else places.assign(section=slide.sections)
+    return replace(spots, layout=with_layout(spots.layout, places, None, None))
+
+
 def _sections(spots: Composition) -> dict[str, Array]:
-    usable = spots.is_known & np.isfinite(spots.positions()).all(axis=1)
-    names = np.full(len(usable), "") if spots.layout.sections is None else spots.layout.sections
-    sections = {name: np.flatnonzero(usable & (names == name)) for name in pd.unique(names[usable])}
-    if small := [name for name, rows in sections.items() if len(rows) < 3]:
-        raise InputError(f"The section {small[0]!r} has under three spots, too few to impute.")
-    return sections
+    sections = spots.sections()
+    small = [name for name, rows in sections.items() if len(rows) < 3]
+    if len(small) == len(sections):
+        raise InputError(f"The sections {listing(small)} have under three spots each, too few.")
+    if small:
+        log.warning("Sections of under three spots were left out: %s.", listing(small))
+    return {name: rows for name, rows in sections.items() if len(rows) >= 3}
 
 
 def _grid(tissue: Tissue, spacing: float) -> Array:

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from unstir.errors import InputError, listing
 from unstir.report.style import ACCENT, CONTRAST, axes_or_new, plain
 from unstir.spatial.composition import Composition
 from unstir.spatial.graph import axis_scales
@@ -33,8 +34,12 @@ def shaded(where: SpotMap, values: pd.Series, top: float, title: str, ax: Axes |
 
 def imputed(result: Imputation, name: str, ax: Axes | None = None) -> Axes:
     """Map a type's proportion or a gene's expression on the fine grid."""
-    is_type = name in result.proportions or result.expression is None
-    values = (result.proportions if is_type else result.expression)[name]  # type: ignore[index]
+    genes = pd.DataFrame() if result.expression is None else result.expression
+    if name not in result.proportions and name not in genes:
+        raise InputError(
+            f"{name!r} is neither an imputed gene nor one of {listing(result.proportions, 12)}."
+        )
+    values = (result.proportions if name in result.proportions else genes)[name]
     top = float(values.quantile(0.998))
     return shaded(grid_layout(result), values, top, f"{plain(name)}\n0 to {top:.2g}", ax)
 

@@ -93,7 +93,9 @@ def niches_page(result: Niches, name: str) -> Page:
 
 def expression_page(split: pd.DataFrame, name: str) -> Page:
     page = Page(f"Expression by cell type in {name}", "Each spot's counts, shared among its types.")
-    page.section("Where each gene comes from", "Percentages of the gene's counts on the slide.")
-    totals = split.sum().unstack(sort=False).astype(float)[:500]
+    genes, types = (split.columns.unique(level) for level in (0, 1))
+    totals = pd.DataFrame(split.sum().to_numpy(float).reshape(len(genes), -1), genes, types)[:500]
+    rest = f" These are the first 500 of {len(genes):,} genes." if len(genes) > 500 else ""
+    page.section("Where each gene comes from", f"Percentages of its counts on the slide.{rest}")
     page.table((100 * totals.div(totals.sum(axis=1), axis=0)).round(1).rename_axis("Gene"))
     return page

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from unstir.engine.arrays import Array
+from unstir.engine.arrays import Array, Matrix
 from unstir.engine.blocks import map_items, use_threads
 from unstir.engine.rows import proportions_of
 from unstir.errors import InputError
@@ -20,6 +20,9 @@ MOST_NICHES = 12
 _SAMPLED_SPOTS = 2000
 _MOST_DIMENSIONS = 6
 _BLUR = (0.035, 0.08)  # in square roots of proportions
+# From clean to noisy: the squared distance between neighbours, and the share of lone pure spots.
+_UNLIKE = (0.5, 0.9)
+_PURE_BY_CHANCE = (0.02, 0.15)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -61,13 +64,13 @@ def find_niches(
     """
     with use_threads():
         spots = load_composition(proportions, coordinates)
-        known, table = spots.is_known, spots.proportions
+        (known, graph), table = _graph(spots), spots.proportions
         if n_niches is not None and not 1 <= n_niches <= min(known.sum(), 100):
             raise InputError(f"The number of niches must be 1 to {min(known.sum(), 100)}.")
         own = table.to_numpy()[known]
-        around = _neighbourhoods(spots, own)
+        around, close = _neighbourhoods(graph, own)
         sample = shuffled(table.index[known], seed)[:_SAMPLED_SPOTS]
-        probabilities, tuning = _mixture(_features(around, sample), sample, n_niches, seed)
+        probabilities, tuning = _mixture(_features(close, sample), sample, n_niches, seed)
 
     best = probabilities.argmax(axis=1)
     ranked = pd.Series(best).value_counts().index
@@ -84,23 +87,36 @@ def find_niches(
     )
 
 
-def _neighbourhoods(spots: Composition, own: Array) -> Array:
-    """The mean of one and two steps of averaging with the neighbours."""
-    spots.positions()
-    graph = neighbour_graph(spots.layout, spots.is_known)
+def _graph(spots: Composition) -> tuple[Array, Matrix]:
+    """Which spots can have a niche, and the graph among them."""
+    known = np.zeros(len(spots.proportions), bool)
+    known[np.concatenate(list(spots.sections().values()))] = True
+    graph = neighbour_graph(spots.layout, known)
     if graph is None:
         raise InputError("No spots are neighbours; check the positions.")
-    known = np.flatnonzero(spots.is_known)
-    graph = graph[known][:, known] + sparse.eye_array(len(known), dtype=np.float32)
-    near = proportions_of(graph @ own)
-    return np.asarray((near + proportions_of(graph @ near)) / 2)
+    return known, graph[np.flatnonzero(known)][:, np.flatnonzero(known)]
+
+
+def _neighbourhoods(graph: Matrix, own: Array) -> tuple[Array, Array]:
+    """The make-up within two steps, and within as small a reach as the spots' noise allows."""
+    step = graph + sparse.eye_array(len(own), dtype=np.float32)
+    near = proportions_of(step @ own)
+    far = proportions_of(step @ near)
+    # Spots of many cells each say much about their place, and averaging would blur thin layers.
+    # Spots of a few cells are often pure, and differ from their neighbours by chance.
+    roots = np.sqrt(own)
+    unlike = 2 - 2 * (roots * (graph @ roots)).sum(dtype=float) / graph.sum(dtype=float)
+    is_pure = own.max(axis=1) > 0.9
+    chance = np.mean(is_pure & (near.max(axis=1) < 0.9))
+    noise = max(np.interp(unlike, _UNLIKE, (0, 1)), np.interp(chance, _PURE_BY_CHANCE, (0, 1)))
+    return (near + far) / 2, (near + float(noise) * far + float(1 - noise) * own) / 2
 
 
 def _features(around: Array, sample: Array) -> Array:
     roots = np.sqrt(around)  # gives rare types their due, and is defined at zero
     roots -= roots[sample].mean(axis=0)
     axes = np.linalg.svd(roots[sample], full_matrices=False)[2]
-    affordable = np.clip(len(sample) // 100, 2, _MOST_DIMENSIONS)  # covariances need many spots
+    affordable = np.clip(len(sample) // 100, 4, _MOST_DIMENSIONS)  # covariances need many spots
     return np.asarray(roots @ axes[: min(affordable, around.shape[1] - 1)].T, float)
 
 
@@ -122,6 +138,8 @@ def _mixture(
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # too many components converge slowly, and lose anyway
         fits = map_items(fit, numbers)
-    scores = [mixture.icl(rows, None, blur) for mixture in fits]
+    # The blur all but fixes a niche's shape, so it pays for one width and not a whole covariance.
+    refund = (rows.shape[1] * (rows.shape[1] + 1) / 2 - 1) * np.log(len(rows))
+    scores = [mixture.icl(rows, None, blur) - refund * mixture.n_components for mixture in fits]
     tuning = pd.DataFrame({"niches": numbers, "icl": scores})
     return fits[int(np.argmin(scores))].predict_proba(features), tuning
