@@ -7,6 +7,7 @@ import pytest
 from scipy.spatial import distance_matrix
 
 from unstir.cli.sdeper import run_deconvolution, run_imputation
+from unstir.spatial import impute
 
 DECONVOLVE = "-q spatial.csv -r scrna_ref.csv -c scrna_anno.csv -a adjacency.csv"
 IMPUTE = "-q spatial.csv -l spatial_loc.csv -p celltype_proportions.csv"
@@ -107,3 +108,16 @@ def test_impossible_values_are_refused_before_any_work(flag, capsys):
     with pytest.raises(SystemExit):
         run_deconvolution(f"{DECONVOLVE} {flag}".split())
     assert f"{flag.split()[0]}: must" in capsys.readouterr().err
+
+
+@pytest.mark.usefixtures("_files")
+def test_expression_past_the_memory_limit_is_written_in_parts(slide, monkeypatch):
+    slide.obsm["truth"].to_csv("celltype_proportions.csv")
+    whole = impute("celltype_proportions.csv", slide, coordinates="spatial_loc.csv", factor=2)
+    monkeypatch.setattr("unstir.spatial.expression.MOST_VALUES", whole.expression.size // 2)
+    monkeypatch.setattr("unstir.spatial.imputation._VALUES_AT_ONCE", whole.expression.size // 3)
+    run_imputation(f"{IMPUTE} --impute_diameter 100".split())
+    written = saved("impute_diameter_100_spot_gene_norm_exp.csv.gz")
+    assert list(written.index) == list(whole.expression.index)
+    np.testing.assert_allclose(written[whole.expression.columns], whole.expression, rtol=1e-3)
+    assert not Path("part.csv").exists()

@@ -1,9 +1,11 @@
 """`runDeconvolution` and `runImputation`: SDePER's commands, translated onto the library."""
 
 import logging
+import shutil
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -110,6 +112,23 @@ def _imputed_files(flags: Namespace, compression: str) -> dict[int, tuple[str, .
     }
 
 
+def _append(rows: Any, path: Path) -> None:
+    """All genes of a whole Visium slide on the finest grid would not fit in memory."""
+    from xopen import xopen
+
+    from unstir.io.output import write_table
+
+    if not path.exists():
+        write_table(rows, path)
+        return
+    part = path.with_name("part.csv")
+    write_table(rows.set_axis(range(rows.shape[1]), axis=1), part)
+    with part.open("rb") as source, xopen(path, "ab", threads=0) as target:
+        source.readline()
+        shutil.copyfileobj(source, target)
+    part.unlink()
+
+
 def _impute(
     proportions: Any, flags: Namespace, files: dict[int, tuple[str, ...]], run: "Run"
 ) -> None:
@@ -125,12 +144,11 @@ def _impute(
                 coordinates=flags.loc,
                 factor=flags.diameter / size,
                 fill_holes=flags.hole_min_spots,
+                on_expression=partial(_append, path=run.folder.file(names[2])),
             )
             places = result.points.rename(columns={"piece": "contour_idx"})
-            for name, table in zip(
-                names, (places, result.proportions, result.expression), strict=True
-            ):
-                write_table(table, run.folder.file(name))
+            write_table(places, run.folder.file(names[0]))
+            write_table(result.proportions, run.folder.file(names[1]))
         if flags.diagnosis:
             page = imputation_page(result, flags.query.name)
             page.write(run.folder.file(f"impute_diameter_{size}_diagnosis.html"), run.warnings)

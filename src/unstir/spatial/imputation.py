@@ -1,6 +1,7 @@
 """Proportions and gene expression on a finer grid."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,7 @@ _BANDWIDTHS = (0.15, 0.22, 0.33, 0.5, 0.75, 1.1)  # in spot pitches
 _NEIGHBOURS = 24
 _LEFT_OUT = 4000
 _BLOCK = 8192
+_VALUES_AT_ONCE = 100_000_000
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -103,6 +105,7 @@ def impute(
     factor: float = 3,
     spacing: float | None = None,
     fill_holes: int = 1,
+    on_expression: Callable[[pd.DataFrame], object] | None = None,
 ) -> Imputation:
     """Estimate proportions, and with a `slide` also expression, on a square grid over the tissue.
 
@@ -119,6 +122,9 @@ def impute(
         The grid is `factor` times finer than the spots, or has this `spacing` in the units of x.
     fill_holes
         Holes of up to this many missing spots count as tissue.
+    on_expression
+        Is given the expression some rows at a time, in place of the result, so that it may be
+        larger than memory.
     """
     if not (0 < factor < np.inf and (spacing is None or 0 < spacing < np.inf)):
         raise InputError("The factor and the spacing must be positive numbers.")
@@ -144,11 +150,19 @@ def impute(
                 f"A spacing of {spacing:g} misses the tissue; the spots are {pitch:g} apart."
             )
         found = gene_counts(spots, counted, genes) if counted else None
-        check_size(sum(map(len, grids)), values.shape[1] + (len(found.names) if found else 0))
-        tasks = zip(models, grids, sections.values(), strict=True)
-        pieces, shares, expression = zip(
-            *(_on_grid(*task, bandwidths, found) for task in tasks), strict=True
-        )
+        n_kept = len(found.names) if found and not on_expression else 0
+        check_size(sum(map(len, grids)), values.shape[1] + n_kept)
+        most = _VALUES_AT_ONCE // len(found.names) + 1 if found and on_expression else MOST_POINTS
+        parts, done = [], 0
+        for model, grid, rows in zip(models, grids, sections.values(), strict=True):
+            for start in range(0, len(grid), most):
+                part = _on_grid(model, grid[start : start + most], rows, bandwidths, found)
+                if found and on_expression:
+                    points_now = pd.RangeIndex(done, done := done + len(part[2]))
+                    on_expression(pd.DataFrame(part[2], points_now, found.names, copy=False))
+                    part = *part[:2], np.empty(0)
+                parts.append(part)
+        pieces, shares, expression = zip(*parts, strict=True)
 
     table = pd.DataFrame(np.concatenate(grids) / scales, columns=["x", "y"])
     table["piece"] = np.concatenate(pieces)
@@ -157,7 +171,7 @@ def impute(
     return Imputation(
         table,
         _table(shares, spots.proportions.columns),
-        _table(expression, found.names) if found else None,
+        _table(expression, found.names) if found and n_kept else None,
         spacing,
         pd.Series(bandwidths, spots.proportions.columns),
         spots,

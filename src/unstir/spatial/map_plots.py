@@ -20,9 +20,8 @@ def spot_layout(spots: Composition) -> SpotMap:
 
 def grid_layout(result: Imputation) -> SpotMap:
     points = result.points[["x", "y"]].to_numpy() * axis_scales(result.spots.positions())
-    return SpotMap(
-        points, result.points["section"].to_numpy() if "section" in result.points else None
-    )
+    sections = result.points["section"].to_numpy() if "section" in result.points else None
+    return SpotMap(points, sections, is_grid=True)
 
 
 def shaded(where: SpotMap, values: pd.Series, top: float, title: str, ax: Axes | None) -> Axes:

@@ -17,7 +17,10 @@ _PIXELS = 320
 class SpotMap:
     """Spots laid out for drawing. Sections go side by side, and y runs downward as in images."""
 
-    def __init__(self, coordinates: Array, sections: Array | None = None) -> None:
+    def __init__(
+        self, coordinates: Array, sections: Array | None = None, is_grid: bool = False
+    ) -> None:
+        self._disc = 1.45 if is_grid else 1.08  # gaps between fine points would pale their colours
         self._placed = np.isfinite(coordinates).all(axis=1)
         points = coordinates[self._placed, :2].astype(float)
         if sections is not None:
@@ -48,7 +51,11 @@ class SpotMap:
             image, extent = self._rasterised(values, average)
             drawn: Any = ax.imshow(image, extent=extent, interpolation="nearest", **style)
         else:
-            size, low, high = self._spacing * 1.08, style.pop("vmin", None), style.pop("vmax", None)
+            size, low, high = (
+                self._spacing * self._disc,
+                style.pop("vmin", None),
+                style.pop("vmax", None),
+            )
             drawn = EllipseCollection(
                 size,
                 size,
