@@ -223,3 +223,11 @@ def test_a_column_without_values_stays_empty(tmp_path):
     found = tmp_path / "first/components.csv"
     assert list(table(found).isna().sum()) == [3 * (j == 5) for j in range(50)]
     assert run("factor", tmp_path / "a.csv", "--fixed", found, "-o", tmp_path / "again") == 0
+
+
+def test_masked_entries_are_missing():
+    hidden = np.random.default_rng(0).random(TRUTH.matrix.shape) < 0.1
+    masked = np.ma.masked_array(np.where(hidden, 99_999, TRUTH.matrix), hidden)
+    expected = BestRankNMF().fit(np.where(hidden, np.nan, TRUTH.matrix)).components_
+    np.testing.assert_allclose(BestRankNMF().fit(masked).components_, expected)
+    np.testing.assert_allclose(factorise(masked).components, expected)

@@ -176,3 +176,12 @@ def test_spike_train_is_deconvolved(n_channels):
 def test_bad_settings_are_named(options, cause):
     with pytest.raises(InputError, match=cause):
         SparseGLM(**options).fit(np.eye(3), [0, 1, 2])
+
+
+def test_an_offset_of_the_response_changes_only_the_intercept():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, 8))
+    y = X[:, 0] - X[:, 3] + rng.normal(size=200)
+    plain, shifted = SparseGLM().fit(X, y), SparseGLM().fit(X, y + 1e8)
+    assert list(np.flatnonzero(shifted.coef_)) == [0, 3]
+    np.testing.assert_allclose(shifted.predict(X) - 1e8, plain.predict(X), atol=1e-5)

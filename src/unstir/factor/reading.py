@@ -16,6 +16,7 @@ from unstir.io.anndata_files import read_h5ad
 from unstir.io.files import file_kind, read_bytes, read_text, reading
 from unstir.io.numbers import looks_numeric
 from unstir.io.tables import numeric_columns, read_numbers, read_table
+from unstir.models.nmf.observed import unmasked
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +65,7 @@ def labelled(data: Any, layer: str | None = None, source: object = "The matrix")
         ]:
             raise InputError(f"{source} has columns that are not numeric: {listing(text)}.")
         data, rows, columns = data.to_numpy(float, na_value=np.nan), data.index, data.columns
-    values = data.tocsr() if sparse.issparse(data) else np.asarray(data)
+    values = data.tocsr() if sparse.issparse(data) else np.asarray(unmasked(data))
     if values.ndim != 2 or values.dtype.kind not in "biuf" or not min(values.shape):
         raise InputError(
             f"{source} must be a table of real numbers, not {values.dtype} of shape {values.shape}."

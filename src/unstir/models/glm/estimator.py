@@ -106,11 +106,11 @@ class SparseGLM(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         is_signed = np.r_[[not is_bounded] * n_kept, [not self.positive] * X.shape[1]].astype(bool)
         cap = X.shape[1] if X.shape[1] < n - n_kept else int(n // 2)
 
-        if (
-            kind.name == "gaussian"
-            and link == "identity"
-            and len(X) > 2 * (len(predictors) + len(responses))
-        ):
+        is_linear = kind.name == "gaussian" and link == "identity"
+        # Beside a large offset, the signal would pass for rounding error.
+        offsets = np.average(responses, 1, weights) * (is_linear and self.fit_intercept)
+        responses = responses - offsets[:, None]
+        if is_linear and len(X) > 2 * (len(predictors) + len(responses)):
             # A few rotated rows have all the same sums of squares.
             stacked = np.vstack([predictors, responses]) * np.sqrt(weights)
             root = np.transpose(np.linalg.qr(stacked.T, "r"))
@@ -135,7 +135,7 @@ class SparseGLM(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         fits, dispersions, objectives, rounds = zip(*results, strict=True)
         coefficients = np.vstack([fit.coefficients for fit in fits])
         slopes = coefficients[:, n_kept:] / scale
-        intercepts = coefficients[:, :n_kept].sum(axis=1) - slopes @ centre
+        intercepts = offsets + coefficients[:, :n_kept].sum(axis=1) - slopes @ centre
         shown = slice(None) if y.ndim == 2 else 0
         self.coef_, self.intercept_ = slopes[shown], intercepts[shown]
         self.dispersion_ = np.concatenate(dispersions)[shown]

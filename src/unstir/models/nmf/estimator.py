@@ -19,7 +19,16 @@ from unstir.errors import InputError
 from unstir.models.nmf.descent import Objective
 from unstir.models.nmf.evidence import Evidence, weigh
 from unstir.models.nmf.noise import NoiseChoice
-from unstir.models.nmf.observed import Factors, Observed, Rows, mapped, present, rows_of, stored
+from unstir.models.nmf.observed import (
+    Factors,
+    Observed,
+    Rows,
+    mapped,
+    present,
+    rows_of,
+    stored,
+    unmasked,
+)
 from unstir.models.nmf.price import RankPrice
 from unstir.models.nmf.search import Search
 from unstir.models.nmf.start import given_start, unit_rows
@@ -31,7 +40,7 @@ class BestRankNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
     """Nonnegative factors X ~ W H, with the rank and the noise model chosen from the data.
 
     The objective is deviance / dispersion, plus a price for each component and, if asked for,
-    for each non-zero entry of W and H. NaN entries are missing.
+    for each non-zero entry of W and H. NaN and masked entries are missing.
 
     Parameters
     ----------
@@ -192,7 +201,7 @@ class BestRankNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
     def _rows(self, X: Matrix, entry_weights: Array | None, reset: bool) -> Rows:
         X = validate_data(
             self,
-            X,
+            unmasked(X),
             reset=reset,
             accept_sparse="csr",
             dtype="numeric",
@@ -203,7 +212,9 @@ class BestRankNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
     def _fixed(self) -> Array:
         if self.fixed_components is None:
             return np.zeros((0, self.n_features_in_))
-        fixed = _factor(self.fixed_components, "The fixed components", 1, self.n_features_in_)
+        fixed = _factor(
+            np.atleast_2d(self.fixed_components), "The fixed components", 1, self.n_features_in_
+        )
         if not fixed.any(axis=1).all():
             raise InputError("A fixed component is all zeros.")
         return unit_rows(fixed)

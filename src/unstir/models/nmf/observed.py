@@ -129,6 +129,11 @@ def mapped(matrix: Matrix, function: Callable[[Array], Array]) -> Matrix:
     return sparse.csr_array((function(matrix.data), matrix.indices, matrix.indptr), matrix.shape)
 
 
+def unmasked(matrix: Any) -> Any:
+    """NaN for a masked array's hidden entries, which plain conversion would bring back."""
+    return np.ma.filled(matrix.astype(float), np.nan) if np.ma.isMaskedArray(matrix) else matrix
+
+
 def canonical(matrix: Matrix) -> Matrix:
     """A C-ordered array, or CSR without repeated entries. The user's matrix is never changed."""
     if not sparse.issparse(matrix):
