@@ -86,7 +86,7 @@ def fit_heights(
     counts = stretch.readings.counts
     profiles = profiles_of(shapes, len(counts), stretch.baseline)
     n_curves, n_ions = heights.shape
-    fits = Regressions(heights.copy(), np.empty(heights.shape), np.empty((n_ions, n_curves**2)))
+    fits = Regressions(heights.copy(), np.empty(heights.shape), np.empty(n_ions * n_curves**2))
     values, _, bounds = profiles
     regress_ions(values, bounds, working, stretch.ion_price, new_support(n_curves), fits)
     after = Working(*np.empty((3, *counts.shape)))

@@ -15,7 +15,7 @@ from unstir.gcms.shapes import Profiles
 
 _TALL = 5000.0  # the square of a compound's signal over its noise
 _TOUCHING = 0.1  # the cosine between two profiles
-_MOST_SWEEPS = 12
+_MOST_SWEEPS = 20
 _LEAST_EXPLAINED = 0.05  # of its strength, by a compound that has hardly any ions of its own
 
 
@@ -24,7 +24,7 @@ def freed(fit: Fit, n_peaks: int) -> Fit:
     is_tall = fit.strengths[:n_peaks] > _TALL
     if not is_tall.any():
         return fit
-    fit = _swept(fit, fit.profiles, np.flatnonzero(is_tall))
+    fit, has_dropped = _swept(fit, fit.profiles, np.flatnonzero(is_tall)), False
     for k in np.argsort(fit.strengths[:n_peaks]):
         values, slopes, bounds = fit.profiles
         curves = values[:n_peaks] / (np.linalg.norm(values[:n_peaks], axis=1)[:, None] + 1e-300)
@@ -42,8 +42,8 @@ def freed(fit: Fit, n_peaks: int) -> Fit:
         goal += _LEAST_EXPLAINED * fit.strengths[k] * (own < 0.15)
         trial = _swept(fit, Profiles(values, slopes, bounds), hosts, goal)
         if trial.objective < goal:
-            fit, is_tall[k] = trial, False
-    return fit
+            fit, is_tall[k], has_dropped = trial, False, True
+    return _swept(fit, fit.profiles, np.flatnonzero(is_tall)) if has_dropped else fit
 
 
 def _own_share(fit: Fit, k: int, hosts: Array) -> float:
@@ -69,7 +69,7 @@ def _swept(fit: Fit, profiles: Profiles, free: Array, goal: float | None = None)
         before, fit = fit, _refitted(fit, profiles)
         gain = before.objective - fit.objective
         is_hopeless = goal is not None and sweep > 0 and fit.objective - 6 * gain > goal
-        if gain < 0.2 * fit.stretch.peak_price or is_hopeless:
+        if gain < 0.1 * fit.stretch.peak_price or is_hopeless:
             break
     return fit
 

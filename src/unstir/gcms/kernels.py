@@ -40,7 +40,7 @@ class Regressions(NamedTuple):
 
     heights: Array
     variances: Array
-    inverses: Array  # (n_ions, n_curves^2), packed for the curves that the ion uses
+    inverses: Array  # end to end, each over the curves that its ion uses
 
 
 @lean_kernel
@@ -183,7 +183,8 @@ def _normal_equations(
 def _regress(
     equations: Equations, ion_price: float, support: Support, places: Array, out: Regressions
 ) -> None:
-    for m in range(len(out.inverses)):
+    start = 0
+    for m in range(out.heights.shape[1]):
         n = choose_curves(equations, m, out.heights, ion_price, support)
         for a in range(n):
             places[support.used[a]] = a
@@ -196,7 +197,8 @@ def _regress(
                 n += 1
         for a in range(n):
             for b in range(n):
-                out.inverses[m, a * n + b] = support.inverse[places[a], places[b]]
+                out.inverses[start + a * n + b] = support.inverse[places[a], places[b]]
+        start += n * n
 
 
 class ShapeSystem(NamedTuple):
@@ -302,13 +304,15 @@ def _project_out(
 ) -> None:
     """Take away what a change of each ion's heights could do as well as a change of shape."""
     products, solved = scratch[0], scratch[1]
+    start = 0
     for m in range(fits.heights.shape[1]):
         n = n_peaks = 0
         for k in range(len(used)):
             if fits.heights[k, m] > 0:
                 used[n] = k
                 n, n_peaks = n + 1, n_peaks + (k < len(pairs))
-        inverse = fits.inverses[m]
+        inverse = fits.inverses[start : start + n * n]
+        start += n * n
         for a in range(n):
             for i in range(n_peaks):
                 pair, height = pairs[used[i], used[a]], fits.heights[used[i], m]

@@ -5,6 +5,7 @@ patch brings no spectrum of its own. It is given back to the neighbours whose sp
 unless a valley parts it from them, as one parts two isomers.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -147,26 +148,31 @@ def _hand_over(piece: Piece, hosts: list[Piece], parts: Array, joins: Array) -> 
 
 
 def _purge(piece: Piece, host: Piece) -> None:
-    """A small compound may also be patching a tall one; give back the whole of that spectrum.
-
-    Nothing moves if the host has one ion that the piece clearly lacks, as a homologue would.
-    """
-    ions = np.flatnonzero(host.spectrum > 4 * host.errors)
+    """A small compound may also be patching a tall one; give back the whole of that spectrum."""
     is_taller = host.spectrum.sum() * host.curve.sum() > piece.spectrum.sum() * piece.curve.sum()
-    if not is_taller or len(ions) < 5 or not piece.spectrum[host.spectrum.argmax()]:
-        return
-    ratios = piece.spectrum[ions] / host.spectrum[ions]
-    doubts = (
-        (piece.errors[ions] + ratios * host.errors[ions]) / host.spectrum[ions] / _sine(host, piece)
-    )
+    if is_taller and piece.spectrum[host.spectrum.argmax()]:
+        spectra, errors = (piece.spectrum, host.spectrum), (piece.errors, host.errors)
+        share = _contained_share(spectra, errors, _sine(host, piece))
+        if share and _could_host(host, piece):
+            host.first, host.curve = host.plus(piece, share)
+            piece.spectrum = np.maximum(piece.spectrum - share * host.spectrum, 0)
+
+
+def _contained_share(spectra: Sequence[Array], errors: Sequence[Array], sine: float) -> float:
+    """How much of the second spectrum the first clearly holds; `sine` is between their curves.
+
+    It is 0 if the second has one ion that the first clearly lacks, as a homologue would.
+    """
+    ions = np.flatnonzero(spectra[1] > 4 * errors[1])
+    if len(ions) < 5:
+        return 0.0
+    ratios = spectra[0][ions] / spectra[1][ions]
+    doubts = (errors[0][ions] + ratios * errors[1][ions]) / spectra[1][ions] / sine
     is_bare = ratios - 2 * doubts < np.min(ratios + 3 * doubts)
     weights = is_bare / doubts**2
     share = float(weights @ ratios / weights.sum())
-    rest = np.maximum(piece.spectrum - share * host.spectrum, 0)
     is_clear = share**2 * weights.sum() > 25 and is_bare.mean() > 0.5
-    if is_clear and rest.any() and _could_host(host, piece):
-        host.first, host.curve = host.plus(piece, share)
-        piece.spectrum = rest
+    return share if is_clear and (spectra[0] > share * spectra[1]).any() else 0.0
 
 
 def _is_swell(piece: Piece) -> bool:
@@ -262,9 +268,10 @@ def _explain(
             own += abs(miss) * (square > 9)
             weight = 1 / (variance * (1 + (step > 0) * square / 4))
             for i in parts:
-                gradient[i] -= weight * miss * spectra[i, m]
-                for j in parts:
-                    hessian[i, j] += weight * spectra[i, m] * spectra[j, m]
+                if spectra[i, m] > 0:
+                    gradient[i] -= weight * miss * spectra[i, m]
+                    for j in parts:
+                        hessian[i, j] += weight * spectra[i, m] * spectra[j, m]
         for i in parts:
             hessian[i, i] += 1e-30
         minimise_quadratic(hessian, gradient, parts, 1e-9, factor, shares)

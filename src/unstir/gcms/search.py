@@ -17,6 +17,7 @@ from unstir.gcms.fitting import (
 from unstir.gcms.kernels import Working, weigh
 from unstir.gcms.shapes import APEX, LOG_WIDTH, profiles_of
 
+_DENSEST = 0.8  # peaks for each width; more cannot be told apart, and only pave a solvent front
 _MOST_ROUNDS = 12
 _NEIGHBOURHOOD = 3.0  # widths within which peaks are refitted around a move
 _CHOICE_PRICE = 0.3
@@ -27,7 +28,10 @@ def find_peaks(stretch: Stretch) -> Fit:
     fit, tried = start_fit(stretch), _Tried()
     candidates = stretch.shape.at(_grid(stretch))
     curves = profiles_of(candidates, len(stretch.readings.counts)).values
+    most_peaks = _DENSEST * (1 / stretch.shape.widths).sum() + 5
     for _ in range(_MOST_ROUNDS):
+        if len(fit.shapes) > most_peaks:
+            return fit_shapes(fit, 3)
         added = _additions(fit, candidates, curves, tried)
         if len(added):
             fit = _pruned(fit_shapes(_changed(fit, [], added), 4))

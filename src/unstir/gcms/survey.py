@@ -25,7 +25,9 @@ class IonPeaks(NamedTuple):
 
 def find_ion_peaks(intensities: Array, noise: Noise) -> IonPeaks:
     found = np.zeros((_MOST_PEAKS, 4))
-    n_found = _list_peaks(np.divide(intensities.T, noise.gain, order="C"), noise.floor, found)
+    n_found = _list_peaks(
+        np.divide(intensities.T, noise.gain, order="C", dtype=np.float32), noise.floor, found
+    )
     middle, width, height, ion = found[:n_found][np.argsort(found[:n_found, 0])].T
     return IonPeaks(middle, width / HALF_HEIGHT_WIDTH, height, ion.astype(np.int64))
 

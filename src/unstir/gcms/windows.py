@@ -18,7 +18,7 @@ _CORE, _MARGIN, _KNOT_SPACING = 40, 7, 18  # in peak widths
 _HIDDEN = 0.5  # of the threshold: a zero is taken to hide this much at most
 UNSEEN = 1e-12  # the trust in a scan that was not recorded
 _N_PILOTS = 8
-_ERROR_REACH = 1.2  # widths over which the error of a tall reading falls by a factor e
+_ERROR_REACH = 0.8  # widths over which the error of a tall reading falls by a factor e
 LEAST_ERROR, _MOST_ERROR = 0.008, 0.05
 
 
