@@ -128,6 +128,7 @@ def test_a_truncated_file_gets_one_sentence(name, kept, tmp_path):
     [
         "Time (s);m/z 57;m/z 73;m/z 450;TIC\n60;10;205;0;215\n61,5;;;;0\n63;30;0;7;37\n",
         "Scan,RT(milliseconds),450.4,73,57\n1,60000,0,205,10\n2,61500,0,0,0\n3,63000,7,0,30\n",
+        "Läufe süd,5.7E+01,73,450\n1,10,205,0\n1.025,0,0,0\n1.05,30,0,7\n",
         ",57,73,450\n1.05,30,0,7\n1.025,0,0,0\n1,10,205,0\n",
         ",57,73,450\n1,10,205,0\n1.025,0,0,0\n1.05,30,0,7\n",
         '"","rt","X57","X73","X450"\n"1",1,10,205,0\n"2",1.025,0,0,0\n"3",1.05,30,0,7\n',
@@ -143,6 +144,7 @@ def test_tables_as_programs_export_them(text, tmp_path):
     [
         ("57,73\n1,2\n3,4\n", "retention time"),
         ("rt,57,glucose\n1,2,3\n2,3,4\n", "'glucose' is no m/z"),
+        ("rt,,73\n1,2,3\n2,3,4\n", "'' is no m/z"),
         ("rt,57\n1,2\n1,3\n", "must rise"),
         ("rt,57\n1,2\n,3\n", "row 2 has no retention time"),
     ],

@@ -23,8 +23,8 @@ log = logging.getLogger(__name__)
 _AGILENT_MAGIC = b"\x01\x32\x00\x00"
 _AGILENT_BIN = 0.2  # these bins have an edge at m + 0.7, as nominal masses do
 _MINUTES_IN = {"second": 1 / 60, "millisecond": 1 / 60_000, "minute": 1.0, "hour": 60.0}
-_MASS_HEADING = re.compile(r"(?:m/?z|mass|x)?[\s_.=:]*(\d+(?:[.,]\d+)?)", re.IGNORECASE)
-_DERIVED_HEADING = re.compile(r"tic|total.*|sum|scan.*|index|ri|\W*", re.IGNORECASE)
+_MASS_HEADING = re.compile(r"(?:m/?z|mass|x)?[\s_.=:]*(\d+(?:[.,]\d+)?(?:e\+?\d+)?)", re.IGNORECASE)
+_DERIVED_HEADING = re.compile(r"tic|total.*|sum|scan.*|index|ri", re.IGNORECASE)
 _TIME_HEADING = re.compile(r"(rt|ret|time|min|sec)", re.IGNORECASE)
 
 
@@ -206,10 +206,7 @@ def _read_scan_table(path: Path) -> Run:
         raise InputError(f"{path}: the heading {listing(headings[j] for j in strays)} is no m/z.")
     if np.isnan(minutes).any():
         raise InputError(f"{path}: row {np.isnan(minutes).argmax() + 1} has no retention time.")
-    if re.search(r"(?<![a-z])(ms|msec|milliseconds?)(?![a-z])", heading):
-        minutes = minutes / 60_000
-    elif re.search(r"(?<![a-z])(s|secs?|seconds?)(?![a-z])", heading):
-        minutes = minutes / 60
+    minutes = minutes / units_per_minute(heading)
     order = np.argsort(minutes, kind="stable")
     mz = np.array([float(match[1].replace(",", ".")) for match in found if match])
     values = np.nan_to_num(table.to_numpy()[order][:, [bool(match) for match in found]])
@@ -217,6 +214,14 @@ def _read_scan_table(path: Path) -> Run:
     return Run.from_peaks(
         minutes[order], counts, np.tile(mz, len(values)), values.ravel(), str(path)
     )
+
+
+def units_per_minute(heading: str) -> int:
+    """For a column of times, which are minutes unless its heading says otherwise."""
+    words = set(re.findall(r"[^\W\d_]+", heading.lower()))
+    if words & {"ms", "msec", "millisecond", "milliseconds"}:
+        return 60_000
+    return 60 if words & {"s", "sec", "secs", "second", "seconds"} else 1
 
 
 def _times_without_heading(path: Path) -> Array:

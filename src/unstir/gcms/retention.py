@@ -13,6 +13,7 @@ import pandas as pd
 from unstir.engine.arrays import Array
 from unstir.errors import InputError
 from unstir.gcms.deconvolution import Deconvolution, deconvolve
+from unstir.gcms.reading import units_per_minute
 from unstir.io.files import file_kind
 from unstir.io.tables import numeric_columns, read_table
 
@@ -89,9 +90,8 @@ def _ladder_of_table(table: pd.DataFrame, path: Path) -> Ladder:
         log.warning("%s: %d rungs without a time or an index were left out.", path, n_left)
     values = values[~np.isnan(values).any(axis=1)]
     times, indices = values[np.argsort(values[:, 0])].T
-    is_seconds = re.search(r"(?<![a-z])(s|secs?|seconds?)(?![a-z])", time.lower())
     in_carbons = indices.max(initial=0) < 100
-    return Ladder(times / (60 if is_seconds else 1), indices * (100 if in_carbons else 1))
+    return Ladder(times / units_per_minute(time), indices * (100 if in_carbons else 1))
 
 
 def find_ladder(result: Deconvolution) -> Ladder:
