@@ -147,6 +147,8 @@ NAMED = SHARES.rename(index="s{}".format)
 DEPTH = np.random.default_rng(0).integers(100, 900, 900)
 FORMS = {
     "text column": NAMED.assign(main=NAMED.idxmax(axis=1)).to_csv(),
+    "empty column": NAMED.assign(notes="").to_csv(),
+    "totals": pd.concat([NAMED.assign(main="T"), NAMED.sum().to_frame("Total").T]).to_csv(),
     "ids last": NAMED.assign(spot=NAMED.index).to_csv(index=False),
     "ids after row numbers": NAMED.rename_axis("barcode").reset_index().to_csv(),
     "ids after a sample": NAMED.assign(spot=NAMED.index).set_axis(["a"] * 900).to_csv(),
@@ -193,6 +195,11 @@ def test_two_joined_slides_are_not_blended(step):
         step(np.repeat(np.eye(2), 900, axis=0), coordinates=points)
 
 
+def test_niches_span_stacked_slices_and_a_sample_may_name_each_spot():
+    table = NAMED.assign(x=COLUMN, y=ROW % 10, z=ROW // 10, sample=NAMED.index)
+    assert find_niches(table).labels["niche"].notna().all()
+
+
 def test_a_tiny_section_is_left_out(caplog):
     table = NAMED.assign(x=COLUMN, y=ROW, section=["main"] * 898 + ["crumb"] * 2)
     assert set(impute(table).points["section"]) == {"main"}
@@ -226,6 +233,11 @@ def test_mistakes_are_named(clean, tmp_path):
         map_plots.imputed(impute(clean), "astro")
     with pytest.raises(InputError, match="file of proportions"):
         find_niches(tmp_path)
+    NAMED.to_csv(tmp_path / "bare.csv", header=False)
+    with pytest.raises(InputError, match="names the types"):
+        find_niches(tmp_path / "bare.csv")
+    with pytest.raises(InputError, match="'T' holds text"):
+        find_niches(NAMED.assign(T=NAMED["T"].map("{:.2f} kg".format)))
     with pytest.raises(InputError, match="misses the tissue"):
         impute(NAMED.assign(x=COLUMN, y=ROW)[ROW + COLUMN > 9], spacing=100)
 

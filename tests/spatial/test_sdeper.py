@@ -1,4 +1,5 @@
 import json
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -86,8 +87,9 @@ def test_flags_take_effect_or_are_named(capsys):
 def test_marker_profiles(slide, reference):
     means = reference.to_df().groupby(reference.obs["cell_type"], observed=True).mean()
     means.div(means.sum(axis=1), axis=0).iloc[:, :90].to_csv("markers.csv")
-    for others in ("-q spatial.csv", DECONVOLVE):
-        run_deconvolution(f"{others} -m markers.csv".split())
+    saved("markers.csv").T.to_csv("turned.csv")
+    for others, name in product(("-q spatial.csv", DECONVOLVE), ("markers", "turned")):
+        run_deconvolution(f"{others} -m {name}.csv".split())
         assert json.loads(Path("run.json").read_text())["chosen"]["genes_used"] == 90
         assert (saved("celltype_proportions.csv") - slide.obsm["truth"]).abs().mean(
             axis=None
@@ -103,7 +105,9 @@ def test_results_of_another_program_are_kept(capsys):
     assert Path("celltype_proportions.csv").read_text() == "hours of work"
 
 
-@pytest.mark.parametrize("flag", ["--threshold 5", "--diameter 0", "--impute_diameter 80,0"])
+@pytest.mark.parametrize(
+    "flag", ["--threshold 5", "--lambda_g -1", "--diameter 0", "--impute_diameter 80,0"]
+)
 def test_impossible_values_are_refused_before_any_work(flag, capsys):
     with pytest.raises(SystemExit):
         run_deconvolution(f"{DECONVOLVE} {flag}".split())

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _PROPORTIONS = "celltype_proportions.csv"
+_STRONGEST_SMOOTHING = 1e4
 
 
 def run_deconvolution(arguments: list[str] | None = None) -> None:
@@ -87,8 +88,11 @@ def _deconvolve(flags: Namespace) -> "Deconvolution":
     if uses_cvae and not find_spec("jax"):
         log.warning("The extra 'cvae' is not installed, so the default correction is used.")
         uses_cvae = False
+    genes = None
+    if flags.ref and flags.marker:  # there are more genes than types, whichever way the table lies
+        genes = list(max(read_numbers(flags.marker).axes[::-1], key=len))
     settings = Settings(
-        genes=list(read_numbers(flags.marker)) if flags.ref and flags.marker else None,
+        genes=genes,
         platform="cvae" if uses_cvae else "auto",
         selection=0.0 if flags.lambda_r == 0 else None,
         seed=flags.seed,
@@ -100,7 +104,8 @@ def _deconvolve(flags: Namespace) -> "Deconvolution":
         settings = replace(settings, smoothing=0.0)
     elif flags.lambda_g is not None:  # ours is for a spot's edges together, not for each
         degrees = graph.sum(axis=1)
-        settings = replace(settings, smoothing=flags.lambda_g * float(degrees[degrees > 0].mean()))
+        strength = flags.lambda_g * float(degrees[degrees > 0].mean())
+        settings = replace(settings, smoothing=min(strength, _STRONGEST_SMOOTHING))
     return fit_inputs(inputs, settings)
 
 

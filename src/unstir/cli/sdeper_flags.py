@@ -27,7 +27,11 @@ def _switch(parser: argparse.ArgumentParser, flag: str, default: bool | None, ab
 
 
 def number_or_none(text: str) -> float | None:
-    return None if text.lower() == "none" else float(text)
+    if text.lower() == "none":
+        return None
+    if not float(text) >= 0:
+        raise argparse.ArgumentTypeError(f"must be 0 or more, not {text}")
+    return float(text)
 
 
 def positive_number(text: str) -> float:

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -44,9 +44,10 @@ class Composition:
             raise InputError("This needs the positions of three spots or more; give --coords.")
         return points[:, :2]
 
-    def sections(self) -> dict[str, Array]:
+    def sections(self, n_axes: int = 2) -> dict[str, Array]:
         """The rows of each section's spots that have both proportions and a position."""
-        points = self.positions()
+        self.positions()
+        points = np.asarray(self.layout.coordinates)[:, :n_axes]
         usable = np.flatnonzero(self.is_known & np.isfinite(points).all(axis=1))
         places = pd.DataFrame(points[usable])
         places["section"] = "" if self.layout.sections is None else self.layout.sections[usable]
@@ -82,16 +83,27 @@ def load_composition(source: Any, coordinates: Any = None) -> Composition:
         else:
             raise InputError(f"{name} has no obsm['proportions']; deconvolve it first.")
     elif isinstance(source, pd.DataFrame) or np.ndim(source) == 2:
+        if _lacks_header(pd.DataFrame(source)):
+            raise InputError(f"{name} starts with numbers; add a first row that names the types.")
         table, others = split_columns(pd.DataFrame(source), name)
         if coordinates is None and axes_of(others):
             coordinates = others
         elif named := [c for usual in SECTION_COLUMNS for c in others if c.lower() == usual]:
-            sections = others[named[0]].to_numpy(str) if not others[named[0]].is_unique else None
+            sections = others[named[0]].to_numpy(str)
     else:
         raise InputError("The proportions must be a deconvolution, a table or a path.")
     table = _checked(table, name)
     layout = Slide(Counts(name, None, table.index, ()), points, sections)
-    return Composition(table, with_layout(layout, coordinates, None, None))
+    layout = with_layout(layout, coordinates, None, None)
+    if layout.sections is not None and pd.Index(layout.sections).is_unique:  # they name the spots
+        layout = replace(layout, sections=None)
+    return Composition(table, layout)
+
+
+def _lacks_header(table: pd.DataFrame) -> bool:
+    headings = np.asarray(pd.to_numeric(table.columns.astype(str), errors="coerce"), float)
+    is_a_spot = (headings < 1).any() and np.abs(headings.sum() - 1) < 0.05
+    return bool(is_a_spot and list(headings) != [0, 1])  # two types may be numbered
 
 
 def _without_counts(data: Any) -> Any:

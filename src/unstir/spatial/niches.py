@@ -90,7 +90,7 @@ def find_niches(
 def _graph(spots: Composition) -> tuple[Array, Matrix]:
     """Which spots can have a niche, and the graph among them."""
     known = np.zeros(len(spots.proportions), bool)
-    known[np.concatenate(list(spots.sections().values()))] = True
+    known[np.concatenate(list(spots.sections(3).values()))] = True
     graph = neighbour_graph(spots.layout, known)
     if graph is None:
         raise InputError("No spots are neighbours; check the positions.")

@@ -1,12 +1,13 @@
 """Find the proportions in a table that another program wrote, among its ids and other columns."""
 
 import logging
+import re
 
 import numpy as np
 import pandas as pd
 
 from unstir.engine.arrays import Array
-from unstir.errors import listing
+from unstir.errors import InputError, listing
 from unstir.spatial.from_anndata import AXES, SECTION_COLUMNS
 
 log = logging.getLogger(__name__)
@@ -14,13 +15,24 @@ log = logging.getLogger(__name__)
 _NO_TYPES = {*SECTION_COLUMNS, *sum(AXES, ()), "z", "in_tissue", "total", "sum", "max", "cluster"}
 _DEPTH_COLUMN = r"n_?(?:count|feature|gene|umi|cell)|total_"
 _ID_COLUMN = r"(?:^|[ _.])ids?$|^(?:spot|bead|bin|barcode|index)s?$"
+_SUMMARY_ROW = r"(grand )?(total|sum|mean|average)s?:?"
 _SLACK = 0.05  # of a row's sum, for rounding
 
 
 def split_columns(table: pd.DataFrame, name: str) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Spots x types, and the table's other columns."""
     table = table.infer_objects().rename(columns=str)
+    if len(table) and re.fullmatch(_SUMMARY_ROW, str(table.index[-1]), re.IGNORECASE):
+        log.warning("%s ends in the row %r, which was left out.", name, table.index[-1])
+        table = table.iloc[:-1]
     is_type = np.array([pd.api.types.is_numeric_dtype(kind) for kind in table.dtypes], bool)
+    for column, cells in table.loc[:, ~is_type].head(200).items():
+        if cells.astype(str).str.fullmatch(r"\d*[.,]\d+( ?[^\W\d_]+| ?%)?").mean() > 0.5:
+            raise InputError(
+                f"{name}: column {column!r} holds text such as {cells.iloc[0]!r}; "
+                "give plain numbers."
+            )
+    is_type &= table.notna().any().to_numpy()
     values = table.loc[:, is_type].to_numpy(float, na_value=np.nan)
     if (parts := _parts_of_a_whole(values)) is not None:
         is_type[is_type] = parts
