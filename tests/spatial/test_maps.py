@@ -1,12 +1,14 @@
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 from scipy.spatial import KDTree
 from sklearn.metrics import adjusted_rand_score
 
 from unstir import InputError
 from unstir.spatial import expression_by_type, find_niches, impute, map_plots
 from unstir.spatial.composition import load_composition
+from unstir.spatial.maps import SpotMap
 from unstir.spatial.outline import Tissue
 
 ROW, COLUMN = np.divmod(np.arange(900), 30)
@@ -258,3 +260,11 @@ def test_thin_layers_stay_apart():
 def test_scattered_cells_make_no_niches(n_cells):
     cells = np.random.default_rng(0).multinomial(n_cells, [0.5, 0.3, 0.2], 900)
     assert len(find_niches(cells, coordinates=LAYOUTS["hexagonal"]).make_up) == 1
+
+
+@pytest.mark.parametrize("n_rows", range(8, 16))
+def test_a_large_map_has_room_for_its_last_row(n_rows):
+    row, column = np.divmod(np.arange(n_rows * 2500), 2500)
+    where, ax = SpotMap(np.column_stack([column, row])), Figure().subplots()
+    image = where.draw(ax, row, average=False).get_array()
+    assert image.max() == n_rows - 1

@@ -77,7 +77,7 @@ class SpotMap:
         self, values: Array, average: bool
     ) -> tuple[Array, tuple[float, float, float, float]]:
         pixel = max(self._spacing * 1.05, float((self._high - self._low).max()) / _PIXELS)
-        columns, rows = ((self._high - self._low) // pixel + 1).astype(int)
+        columns, rows = ((self._high - self._low) / pixel + 1.25).astype(int)
         known = np.isfinite(values)
         column, row = ((self._points[known] - self._low) / pixel + 0.25).astype(int).T
         cell, image = row * columns + column, np.full(rows * columns, np.nan)
