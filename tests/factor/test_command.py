@@ -231,3 +231,18 @@ def test_masked_entries_are_missing():
     expected = BestRankNMF().fit(np.where(hidden, np.nan, TRUTH.matrix)).components_
     np.testing.assert_allclose(BestRankNMF().fit(masked).components_, expected)
     np.testing.assert_allclose(factorise(masked).components, expected)
+
+
+def test_numbers_in_any_order_may_head_the_columns(tmp_path, caplog):
+    values = np.random.default_rng(0).random((3, 4))
+    saved = pd.DataFrame(values, ["a", "b", "c"], [1043, 877, 912, 5])
+    for corner, scale in (("Sample ID", 0.5), ("wine", 1)):
+        saved.rename(columns=lambda name, scale=scale: name * scale).rename_axis(corner).to_csv(
+            tmp_path / "a.csv"
+        )
+        np.testing.assert_allclose(read_matrix(tmp_path / "a.csv").values, values)
+    (tmp_path / "b.csv").write_text("Wein,400.5,410,420,430,440\na,1,3,2,5,4\nb,2,1,4,3,5\n")
+    assert list(read_matrix(tmp_path / "b.csv").rows) == ["a", "b"]
+    saved.to_csv(tmp_path / "a.csv", header=False)
+    np.testing.assert_allclose(read_matrix(tmp_path / "a.csv").values, values)
+    assert "the first row, 'a', was read as data" in caplog.text

@@ -1,0 +1,146 @@
+"""Tell a table's measurements from its axes and descriptions, which may be numbers too."""
+
+import logging
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from unstir.engine.arrays import Array
+from unstir.errors import InputError, listing
+from unstir.io.files import file_kind
+from unstir.io.numbers import looks_numeric
+from unstir.io.tables import numeric_columns, read_numbers, read_table
+
+log = logging.getLogger(__name__)
+
+_NAMES_HEADING = re.compile(
+    r"((sample|row|scan|cell|spot|gene|feature)[ _.]?)?(id|name|no|number)?|index", re.IGNORECASE
+)
+_AXIS_HEADING = re.compile(
+    r"(raman.?)?shift|wave.?(length|number)s?|(retention.?)?time|rt|m.?z|ppm|nm|2.?theta|energy",
+    re.IGNORECASE,
+)
+_FEWEST_CHANNELS = 30
+_FEWEST_ORDERED = 12  # values; fewer may well be in order by chance
+
+
+def read_measurements(path: Path, row_names: bool | None) -> pd.DataFrame:
+    """An axis along the top or the side, or a description of the samples, is no measurement."""
+    try:
+        table = read_numbers(path, row_names=row_names)
+    except InputError:
+        text = read_table(path)
+        is_spectrum = _spectral_columns(text.columns)
+        if not (~is_spectrum[1:]).any():
+            raise
+        has_names = row_names is not False and not is_spectrum[0]
+        rows = pd.Index(text.iloc[:, 0]) if has_names else counted(len(text))
+        table = pd.DataFrame(np.nan, rows, text.columns)
+        table.loc[:, is_spectrum] = numeric_columns(text.loc[:, is_spectrum], path)
+        return _without_descriptions(table.iloc[:, int(has_names) :], path)
+    header = None
+    has_names = not table.index.equals(counted(len(table)))
+    places = counted(table.shape[1] + has_names)[int(has_names) :]  # the names without a header
+    if file_kind(path) != ".parquet" and table.columns.equals(places):
+        if _starts_with_header(table):
+            log.warning("%s: the first row of numbers was read as the columns' names.", path)
+            header = True
+            table = read_numbers(path, row_names=row_names, header=header)
+        elif has_names and (len(read_numbers(path, row_names=row_names, header=True)) < len(table)):
+            log.warning(
+                "%s: the first row, %r, was read as data; if it is a header, empty its first cell.",
+                path,
+                table.index[0],
+            )
+    if row_names is None and _starts_with_names(table):
+        log.warning(
+            "%s: the first column, %r, was read as the rows' names; "
+            "--no-row-names reads it as data.",
+            path,
+            table.columns[0],
+        )
+        table = read_numbers(path, row_names=True, header=header)
+    return table if row_names is False else _without_descriptions(table, path)
+
+
+def counted(n: int) -> pd.Index:
+    return pd.RangeIndex(1, n + 1).astype(str)
+
+
+def _spectral_columns(headings: pd.Index) -> Array:
+    """Those whose headings are an axis of numbers, if they are nearly all; else every one."""
+    numbers = pd.to_numeric(headings.astype(str).str.replace(",", "."), errors="coerce").to_numpy()
+    is_number = np.isfinite(numbers)
+    axis = numbers[is_number]
+    if len(axis) >= _FEWEST_CHANNELS and is_number.mean() >= 0.8 and _is_ordered(axis):
+        is_count = axis[0] in (0, 1) and axis[-1] == axis[0] + len(axis) - 1  # as before "blank"
+        if not is_count and np.ptp(np.flatnonzero(is_number)) + 1 == len(axis):
+            return np.asarray(is_number)
+    return np.ones(len(headings), bool)
+
+
+def _without_descriptions(table: pd.DataFrame, path: Path) -> pd.DataFrame:
+    is_spectrum = _spectral_columns(table.columns)
+    if is_spectrum.all():
+        return table
+    log.warning(
+        "%s: the columns %s were left out, as all others are headed by numbers.",
+        path,
+        listing(table.columns[~is_spectrum]),
+    )
+    return table.loc[:, is_spectrum]
+
+
+def _is_ordered(values: Array) -> bool:
+    steps = np.diff(values)
+    return bool((steps > 0).all() or (steps < 0).all())
+
+
+def _is_axis(values: Array) -> bool:
+    """Whether the first row runs smoothly one way, and differs from the rest in that or size."""
+    if len(values) < 2 or values.shape[1] < _FEWEST_ORDERED or not _is_ordered(values[0]):
+        return False
+    first, others = values[0], np.nan_to_num(values[1:200])
+    if np.median(np.abs(np.diff(first, 2) / np.diff(first)[1:])) > 0.25:
+        return False  # measurements by which the table was sorted
+    # A decay without noise runs one way too, but then so do its neighbours, if less strictly.
+    steps = np.sign(np.diff(others))
+    is_alone = np.abs(steps.sum(axis=1)).max() < 0.5 * steps.shape[1]
+    return bool(is_alone or np.abs(first).max() > 10 * np.abs(others).max())
+
+
+def _starts_with_header(table: pd.DataFrame) -> bool:
+    """Columns may be named by numbers in any order, such as those of samples or masses."""
+    values, corner = table.to_numpy(), str(table.index[0])
+    if len(table) < 2 or looks_numeric(corner):
+        return _is_axis(values)
+    is_heading = _NAMES_HEADING.fullmatch(corner) or _is_axis_heading(corner)
+    is_whole = (np.nan_to_num(values[:200]) % 1 == 0).all(axis=1)
+    are_codes = is_whole[0] and not is_whole[1:].any() and len(set(values[0])) == len(values[0]) > 3
+    is_alone = (
+        values.shape[1] >= 5 and _is_ordered(values[0]) and not any(map(_is_ordered, values[1:200]))
+    )
+    return bool((corner and is_heading) or are_codes or is_alone or _is_axis(values))
+
+
+def _is_axis_heading(heading: str) -> bool:
+    without_unit = re.split(r"\s*[(\[]|\s/|_(?=min|s$|nm|cm)", heading)[0]
+    return _AXIS_HEADING.fullmatch(without_unit) is not None
+
+
+def _starts_with_names(table: pd.DataFrame) -> bool:
+    heading, others = str(table.columns[0]), table.columns[1:]
+    if table.index.name is not None or not table.index.equals(counted(len(table))):
+        return False
+    if len(others) < 2:
+        return False
+    values = table.to_numpy().T
+    steps = np.diff(values[0])
+    is_even = len(steps) >= 7 and steps[0] != 0 and np.allclose(steps, steps[0], rtol=0.02, atol=0)
+    is_odd_one = not looks_numeric(heading) and all(map(looks_numeric, others))
+    is_named = _NAMES_HEADING.fullmatch(heading) or (
+        _is_axis_heading(heading) and _is_ordered(values[0])
+    )
+    return bool(is_even or is_odd_one or is_named or _is_axis(values))
