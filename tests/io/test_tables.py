@@ -86,6 +86,7 @@ def test_header_and_row_names_are_found(tmp_path, text, columns, rows):
         (TEXT.replace("30.0", "3o"), "row '001', column 'b' holds '3o'"),
         (TEXT.replace("30.0,", ""), "starts '001.* 3 cells where the others have 4"),
         (";a;b\nr;1.234;5\ns;6;7\n", "decimals or thousands"),
+        (";a;b\nr;5.001;0,5\ns;5.004;7\n", "decimals or thousands"),
         (bytes(range(256)) * 9, "table.csv"),
     ],
 )

@@ -41,13 +41,17 @@ def parse_numbers(cells: pa.Array, delimiter: str, where: Callable[[int], str]) 
         used = pc.match_substring_regex(cells, rf"^[+-]?[\d.,' ]*[{mark}]\d*([eE][+-]?\d+)?$")
         return bool(pc.any(pc.and_not(used, grouped_by(mark))).as_py())
 
-    if is_decimal(".") or is_decimal(","):
-        thousands = "," if is_decimal(".") else "."
+    if is_decimal("."):
+        thousands, doubtful = ",", ""
+    elif is_decimal(","):
+        # Tables mix decimal marks, so points group thousands only if some cell proves it.
+        is_proven = pc.any(pc.match_substring_regex(cells, r"\.\d{3}[.,]")).as_py()
+        thousands, doubtful = ".", "" if is_proven else "."
     else:
-        thousands = ","
-        for mark in {",": "", ";": ".,"}.get(delimiter, ","):
-            why = f"where {mark!r} may mark decimals or thousands; save it without thousands marks"
-            refuse(grouped_by(mark), why)
+        thousands, doubtful = ",", {",": "", ";": ".,"}.get(delimiter, ",")
+    for mark in doubtful:
+        why = f"where {mark!r} may mark decimals or thousands; save it without thousands marks"
+        refuse(grouped_by(mark), why)
     for mark in (thousands, " ", "'"):
         cells = pc.if_else(grouped_by(mark), pc.replace_substring(cells, mark, ""), cells)
     if thousands == ".":

@@ -202,7 +202,7 @@ def _without_total(frame: pd.DataFrame, path: Path) -> pd.DataFrame:
 
 
 def _clean(cells: Iterable[str]) -> list[str]:
-    stripped = (cell.strip() for cell in cells)
+    stripped = (cell.strip().replace("\xa0", " ") for cell in cells)
     return [
         cell
         if cell.isascii() and cell[:1] != "'"
