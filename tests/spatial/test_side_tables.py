@@ -94,10 +94,12 @@ def test_a_column_that_names_each_spot_is_no_section(slide):
     assert set(load_slide(slide)[0].sections) == {"a", "b"}
 
 
-def test_spots_outside_the_tissue_are_counted(slide, reference, caplog):
-    slide.obs["in_tissue"] = (np.arange(400) >= 7).astype(int)
-    deconvolve(slide, reference, "cell_type")
-    assert "7 spots lie outside the tissue" in caplog.text
+def test_spots_outside_the_tissue_change_nothing(slide, reference, caplog):
+    slide.obs["in_tissue"] = (np.arange(400) >= 100).astype(int)
+    raw, filtered = (deconvolve(s, reference, "cell_type") for s in (slide, slide[100:].copy()))
+    assert raw.proportions[:100].isna().all(axis=None)
+    np.testing.assert_allclose(raw.proportions[100:], filtered.proportions, atol=1e-5)
+    assert "left empty: 100." in caplog.text
 
 
 def test_other_columns_beside_the_counts(slide, reference, clean, tmp_path):

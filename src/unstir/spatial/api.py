@@ -136,14 +136,12 @@ def read_inputs(
     slide = with_layout(
         slide, positions if coordinates is None else coordinates, adjacency, sections
     )
-    if "in_tissue" in slide.annotations and (
-        outside := slide.annotations["in_tissue"].isin([0, "0"]).sum()
-    ):
-        log.warning(
-            "%d spots lie outside the tissue (in_tissue is 0) and were fitted like the rest; "
-            "give the filtered counts to leave them out.",
-            outside,
-        )
+    if "in_tissue" in slide.annotations:
+        outside = slide.annotations["in_tissue"].isin([0, "0"]).to_numpy()
+        if 0 < outside.sum() < len(outside):  # their ambient RNA would distort the whole model
+            log.warning("Spots outside the tissue (in_tissue is 0), left empty: %d.", outside.sum())
+            view = replace(shared.slide, ignored=outside)
+            shared = SharedGenes(view, view if counts is None else shared.reference, shared.names)
     cells = None if cell_counts is None else cells_per_spot(slide, cell_counts)
     return Inputs(slide, shared, labels, cells, left_out)
 

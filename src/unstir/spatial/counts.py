@@ -130,11 +130,12 @@ class GeneView:
     counts: Counts
     gene_of: Array
     n_genes: int
+    ignored: Array | None = None  # rows that read as zeros
 
     def on(self, genes: Array) -> "GeneView":
         renumbered = np.full(self.n_genes + 1, len(genes))
         renumbered[genes] = np.arange(len(genes))
-        return GeneView(self.counts, renumbered[self.gene_of], len(genes))
+        return replace(self, gene_of=renumbered[self.gene_of], n_genes=len(genes))
 
     def detached(self) -> "GeneView":
         """Without the matrix, for work that is handed its blocks and may be sent to a cluster."""
@@ -142,6 +143,8 @@ class GeneView:
 
     def sums(self, rows: slice, block: Matrix, groups: Array, n_groups: int) -> Array:
         """Add up the rows of each group; a row of group -1 is skipped."""
+        if self.ignored is not None:
+            groups = np.where(self.ignored[rows], -1, groups)
         out = np.zeros((n_groups, self.n_genes + 1), np.float32)
         targets = kernel_ready(groups, np.int64), kernel_ready(self.gene_of, np.uint32)
         if (bad := _add_rows(_flat(block), *targets, out)) >= 0:
