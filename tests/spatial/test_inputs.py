@@ -52,7 +52,7 @@ def test_label_files(slide, reference, clean, tmp_path):
         deconvolve(slide, reference, path)
     assert_same(deconvolve(slide, reference, path, label_column="kind"), clean)
     reference.obs.rename(index=lambda name: f"other_{name}").to_csv(path)
-    with pytest.raises(InputError, match="does not fit the counts"):
+    with pytest.raises(InputError, match="does not fit the other input"):
         deconvolve(slide, reference, path)
 
 

@@ -20,7 +20,7 @@ from unstir.spatial.api import gene_list
 from unstir.spatial.composition import Composition, load_composition
 from unstir.spatial.counts import Counts, shuffled
 from unstir.spatial.genes import SharedGenes, own_genes
-from unstir.spatial.genes import _keys as gene_keys
+from unstir.spatial.genes import gene_keys as gene_keys
 from unstir.spatial.inputs import load_slide
 from unstir.spatial.side_tables import join
 from unstir.spatial.slide import Slide

@@ -26,7 +26,7 @@ class SharedGenes(NamedTuple):
     names: pd.Index
 
 
-def _keys(names: pd.Index, any_case: bool) -> pd.Index:
+def gene_keys(names: pd.Index, any_case: bool) -> pd.Index:
     keys = names.astype(str).str.strip().str.replace(r"^(ENS[A-Z]*G\d+)\.\d+$", r"\1", regex=True)
     # R rewrites "HLA-A" as "HLA.A" and "1700x" as "X1700x".
     loose = r"^X(?=\d)"
@@ -43,7 +43,11 @@ def match_genes(slide: Counts, reference: Counts) -> SharedGenes:
     best_merit = False, 0
     for any_case in (False, True):
         sides = [
-            [(c, _keys(names, any_case)) for c in counts.orientations() for names in c.gene_names]
+            [
+                (c, gene_keys(names, any_case))
+                for c in counts.orientations()
+                for names in c.gene_names
+            ]
             for counts in (slide, reference)
         ]
         for left, right in product(*sides):
@@ -60,7 +64,7 @@ def match_genes(slide: Counts, reference: Counts) -> SharedGenes:
             f"one has {listing(slide.gene_names[0], 2)}, the other "
             f"{listing(reference.gene_names[0], 2)}; name the genes of both in the same way."
         )
-    keys = keys[np.argsort(_keys(keys, True).to_numpy(str), kind="stable")]
+    keys = keys[np.argsort(gene_keys(keys, True).to_numpy(str), kind="stable")]
     views = []
     for counts, own in pair:
         gene_of = keys.get_indexer(own)
@@ -85,11 +89,11 @@ def own_genes(slide: Counts) -> SharedGenes:
 
 def given_genes(shared: SharedGenes, wanted: Sequence[str]) -> Array:
     """Which shared genes the user named, by any name that either side knows."""
-    keys, found = _keys(pd.Index(wanted), True), set()
+    keys, found = gene_keys(pd.Index(wanted), True), set()
     chosen = np.zeros(len(shared.names) + 1, bool)
     for view in (shared.slide, shared.reference):
         for names in view.counts.gene_names:
-            own = _keys(names, True)
+            own = gene_keys(names, True)
             named = own.isin(keys) & (view.gene_of < view.n_genes)
             chosen[view.gene_of[named]] = True
             found.update(own[named])

@@ -99,7 +99,7 @@ class SlideModel:
         mean, variance, presence = posterior_of(evidence.precision, evidence.shift, prior)
         mean = proportions_of(mean + 1e-9 * frequencies)
         mean += (_FIRST_FIT_SHARE if self.selects else 1) * (shares - mean)
-        return Posterior(mean, variance, presence)
+        return Posterior(mean * (depth > 0)[:, None], variance, presence)
 
     def fit(self, counts: Array) -> SpotFits:
         first = self.first_fit(counts, _ROUGH if self.selects else 1e-3)

@@ -121,7 +121,7 @@ def _by_position(
     if has_names or len(table) not in lengths or table.columns[0] == "":
         needed = min(candidates, key=lambda rows: abs(len(rows) - len(table)))
         raise InputError(
-            f"{name} does not fit the counts: it has {len(table):,} rows that start "
+            f"{name} does not fit the other input: it has {len(table):,} rows that start "
             f"{listing(first, 2)}, but {what} are needed for {listing(needed, 2)}."
         )
     return Joined(table, name, lengths.index(len(table)), True)

@@ -42,10 +42,12 @@ def released(mean: Array, variance: Array, strength: float) -> tuple[Array, Arra
 
     Otherwise a patch of shallow spots would stay near that average, however much they agree.
     """
-    average, unknown = mean.mean(axis=0), variance.mean(axis=0)
-    total = unknown + mean.var(axis=0) + 1e-9
+    fitted = mean.any(axis=1, keepdims=True)
+    average, unknown = (x.mean(axis=0, where=fitted, dtype=float) for x in (mean, variance))
+    total = unknown + mean.var(axis=0, where=fitted, dtype=float) + 1e-9
     share = unknown / total * (2 * strength * total / (1 + 2 * strength * total))
-    return (mean - share * average) / (1 - share), variance / (1 - share)
+    pull, kept = np.float32(share * average), np.float32(1 - share)
+    return (mean - pull) / kept, variance / kept
 
 
 @lean_kernel
