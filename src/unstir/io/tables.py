@@ -71,12 +71,10 @@ def read_numbers(
         row_names = layout.first_column_is_text or layout.names[:1] == [""]
     first, names = int(row_names), _column_names(layout)
     table, values = _split_numbers(path, text, layout, first)
-    rows = np.array(_clean(table[0].to_pylist()) if first else [""] * len(values), object)
-    filled = ~np.isnan(values)
-    kept_rows = filled.any(axis=1) | (rows != "")
-    kept_columns = filled.any(axis=0) | _is_named(layout)[first:]
-    if not (kept_rows.all() and kept_columns.all()):
-        values, rows = values[np.ix_(kept_rows, kept_columns)], rows[kept_rows]
+    rows = _clean(table[0].to_pylist()) if first else []
+    kept_columns = ~np.isnan(values).all(axis=0) | _is_named(layout)[first:]
+    if not kept_columns.all():
+        values = values[:, kept_columns]
     if not values.size:
         raise InputError(f"{path} holds no rows of numbers.")
     index = pd.Index(rows, name=names[0] or None) if first else _counted(len(values))
@@ -129,11 +127,13 @@ def _split(path: Path, text: str, layout: Layout, n_text: int) -> pa.Table:
 
     names = [str(j) for j in range(layout.width)]
     types = {name: pa.string() if j < n_text else pa.float64() for j, name in enumerate(names)}
-    body = text[layout.body :].encode()
+    blank_row = rf'\n[{re.escape(layout.delimiter)} "]*(?=\n|$)'
+    body = re.sub(blank_row, "", "\n" + text[layout.body :]).encode() + b"\n"
     block = min(max(1 << 22, 2000 * layout.width), 1 << 28)
     table = pyarrow.csv.read_csv(
         pa.py_buffer(body),
-        pyarrow.csv.ReadOptions(column_names=names, block_size=block),
+        # Arrow's threads may still hold the callback when Python exits, which aborts the process.
+        pyarrow.csv.ReadOptions(column_names=names, block_size=block, use_threads=False),
         pyarrow.csv.ParseOptions(
             delimiter=layout.delimiter,
             newlines_in_values=b'"' in body,
