@@ -6,7 +6,7 @@ from scipy.spatial import KDTree
 from sklearn.metrics import adjusted_rand_score
 
 from unstir import InputError
-from unstir.spatial import expression_by_type, find_niches, impute, map_plots
+from unstir.spatial import deconvolve, expression_by_type, find_niches, impute, map_plots
 from unstir.spatial.composition import load_composition
 from unstir.spatial.maps import SpotMap
 from unstir.spatial.outline import Tissue
@@ -268,3 +268,9 @@ def test_a_large_map_has_room_for_its_last_row(n_rows):
     where, ax = SpotMap(np.column_stack([column, row])), Figure().subplots()
     image = where.draw(ax, row, average=False).get_array()
     assert image.max() == n_rows - 1
+
+
+def test_an_anndata_remembers_the_layout_that_it_was_given(slide, reference):
+    points, sections = slide.obsm.pop("spatial"), np.repeat(["p", "q"], 200)
+    deconvolve(slide, reference, "cell_type", coordinates=points, sections=sections)
+    assert set(impute(slide, factor=1).points["section"]) == {"p", "q"}

@@ -77,6 +77,8 @@ def load_composition(source: Any, coordinates: Any = None) -> Composition:
             table = pd.DataFrame(source.obsm["proportions"], source.obs.index)
             slide = slide_of(_without_counts(source), name)
             points, sections = slide.coordinates, slide.sections
+            if "proportions_section" in source.obs:
+                sections = source.obs["proportions_section"].to_numpy(str)
         elif "presence" in source.layers:
             table, points = source.to_df(), source.obsm.get("spatial")
             sections = source.obs["section"].to_numpy(str) if "section" in source.obs else None

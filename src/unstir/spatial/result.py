@@ -98,4 +98,6 @@ class Deconvolution:
             data.obsm[slot] = table.set_axis(data.obs_names)
         for name, column in self.spots.items():
             data.obs[f"{key}_{name}"] = column.array
+        if self.coordinates is not None and "spatial" not in data.obsm:
+            data.obsm["spatial"] = self.coordinates
         data.uns[key] = {"params": {k: v for k, v in self.chosen.items() if v is not None}}
