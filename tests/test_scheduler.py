@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from distributed import Client, LocalCluster, get_task_stream
 
-from unstir import BestRankNMF, InputError, spatial, use_scheduler
+from unstir import BestRankNMF, InputError, cytometry, spatial, use_scheduler
 from unstir.engine.scheduler import map_anywhere
 
 
@@ -50,6 +50,17 @@ def test_an_nmf_gives_the_local_result(client, monkeypatch):
     remote, n_tasks = tasks_run(client, lambda: model.fit_transform(counts))
     assert n_tasks > 2
     np.testing.assert_array_equal(remote, local)
+
+
+def test_a_cytometry_cohort_gives_the_local_result(client, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for seed in range(3):
+        cytometry.simulate_sample(3000, seed=seed).write_fcs(f"{seed}.fcs")
+    cohort = cytometry.Cohort(".")
+    model = cytometry.PopulationModel().fit(cohort)
+    cytometry.label_cohort(model, cohort, "local.csv")
+    assert tasks_run(client, lambda: cytometry.label_cohort(model, cohort, "remote.csv"))[1] == 3
+    assert (tmp_path / "remote.csv").read_bytes() == (tmp_path / "local.csv").read_bytes()
 
 
 def test_warnings_and_errors_come_back(client, caplog):

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from unstir.cli.options import Output, Quiet, Threads
+from unstir.cli.options import Output, Quiet, Scheduler, Threads
 from unstir.cli.population_runs import (
     WRITES,
     CellTypes,
@@ -31,6 +31,7 @@ def assign(
     ] = None,
     write_fcs: WriteFcs = False,
     threads: Threads = None,
+    scheduler: Scheduler = None,
     quiet: Quiet = False,
 ) -> None:
     """Label new cytometry samples with the populations of a saved model."""
@@ -46,6 +47,7 @@ def assign(
         settings={"populations": populations, "compensation": compensation, "write_fcs": write_fcs},
         threads=threads,
         quiet=quiet,
+        scheduler=scheduler,
     ) as run:
         with run.stage("reading"):
             fitted = PopulationModel.load(model)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from unstir.cli.options import Output, Quiet, Seed, Threads
+from unstir.cli.options import Output, Quiet, Scheduler, Seed, Threads
 from unstir.cli.population_runs import (
     WRITES,
     CellTypes,
@@ -59,6 +59,7 @@ def cluster(
     write_fcs: WriteFcs = False,
     seed: Seed = 0,
     threads: Threads = None,
+    scheduler: Scheduler = None,
     quiet: Quiet = False,
 ) -> None:
     """Find the cell populations in flow or mass cytometry samples."""
@@ -80,6 +81,7 @@ def cluster(
         settings=settings,
         threads=threads,
         quiet=quiet,
+        scheduler=scheduler,
     ) as run:
         with run.stage("reading"):
             cohort = Cohort(

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from unstir.cli.options import Output, Quiet, Seed, Threads
+from unstir.cli.options import Output, Quiet, Scheduler, Seed, Threads
 
 if TYPE_CHECKING:
     from unstir.io.output import OutputFolder
@@ -57,6 +57,7 @@ def factor(
     layer: Annotated[str | None, typer.Option(help="Layer of an h5ad file to use for X.")] = None,
     seed: Seed = 0,
     threads: Threads = None,
+    scheduler: Scheduler = None,
     quiet: Quiet = False,
 ) -> None:
     """Find the parts of a nonnegative matrix, and how many there are."""
@@ -84,6 +85,7 @@ def factor(
         settings=settings,
         threads=threads,
         quiet=quiet,
+        scheduler=scheduler,
     ) as run:
         with run.stage("read"):
             data = read_matrix(matrix, layer=layer, row_names=row_names)

@@ -62,6 +62,7 @@ class FcsFile:
 
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
+        self._location = self.path.absolute()  # a cluster's workers start in other folders
         with reading(self.path, "FCS"), self.path.open("rb") as stream:
             if stream.read(3) != b"FCS":
                 raise InputError(f"{path} is not an FCS file: it does not start with 'FCS'.")
@@ -82,7 +83,7 @@ class FcsFile:
         first, last, _ = rows.indices(self.n_events)
         width = sum(self._bits) // 8
         raw = np.fromfile(
-            self.path, np.uint8, (last - first) * width, offset=self._start + first * width
+            self._location, np.uint8, (last - first) * width, offset=self._start + first * width
         )
         raw = raw.reshape(-1, width) if picked is None else raw.reshape(-1, width)[picked]
         if not self.is_integer:

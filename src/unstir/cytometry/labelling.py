@@ -18,7 +18,8 @@ from unstir.cytometry.learning import UNUSUAL_SHARE
 from unstir.cytometry.model import PopulationModel
 from unstir.cytometry.samples import Sample
 from unstir.engine.arrays import Array
-from unstir.engine.blocks import map_items, use_threads
+from unstir.engine.blocks import use_threads
+from unstir.engine.scheduler import map_anywhere
 from unstir.errors import listing
 from unstir.io.output import write_table
 
@@ -69,11 +70,13 @@ def label_cohort(
     tasks = [(i, rows) for i, sample in enumerate(samples) for rows in sample.blocks]
     order = model.marker_columns(cohort.markers)
 
-    with tempfile.TemporaryDirectory(dir=events_csv and Path(events_csv).parent) as scratch:
+    with tempfile.TemporaryDirectory(
+        dir=events_csv and Path(events_csv).absolute().parent
+    ) as scratch:
 
-        def work(number: int) -> list[int]:
+        def work(cohort: Cohort, number: int) -> list[int]:
             i, rows = tasks[number]
-            events = cohort.read(samples[i], rows)[:, order]
+            events = cohort.read(cohort.samples[names[i]], rows)[:, order]
             labels = classifier.labels(events)
             if events_csv:
                 write_table(_rows(names[i], labels, types), Path(scratch, str(number)), index=False)
@@ -91,7 +94,7 @@ def label_cohort(
             ]
 
         with use_threads():
-            tallies = map_items(work, range(len(tasks)), "Labelling")
+            tallies = map_anywhere(work, cohort, range(len(tasks)), "Labelling")
         if events_csv:
             _join([Path(scratch, str(number)) for number in range(len(tasks))], Path(events_csv))
     totals = np.zeros((len(names), len(_TALLIES) + model.n_populations_), int)

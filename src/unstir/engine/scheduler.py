@@ -91,7 +91,7 @@ def map_anywhere(
 ) -> list[Result]:
     """Like `map_items` with `work(data, item)`, but on the cluster if there is one.
 
-    `work` must return its result and change nothing. Workers keep `data` for later calls.
+    `work` must change nothing in memory, and may be run twice. Workers keep `data` for later calls.
     """
     cluster = _cluster.get()
     if cluster is None or len(items) < 2:
