@@ -68,7 +68,15 @@ def test_a_real_fame_ladder_is_numbered(shared_data):
 
 
 @pytest.mark.parametrize(
-    "text", ["carbons,rt_min\nC12,6\nC10,5\n", "RT (s);RI\n300;1000\n360;1200"]
+    "text",
+    [
+        "carbons,rt_min\nC12,6\nC10,5\n",
+        "RT (s);RI\n300;1000\n360;1200",
+        "Num\tRT(min)\n10\t5\n12\t6\n",
+        "index,rt_min,ri\n1,5,1000\n2,6,1200\n",
+        "Minimum area,RT,FAME\n1,5,C10:0\n2,6,C12:0\n",
+        "Hydrocarbon,RT,C,a,b,d,e,f\ndecane,5,10,1,1,1,1,1\ndodecane,6,12,1,1,1,1,1\n",
+    ],
 )
 def test_a_ladder_from_a_table(text, tmp_path):
     (path := tmp_path / "ladder.csv").write_text(text)
@@ -76,6 +84,12 @@ def test_a_ladder_from_a_table(text, tmp_path):
     np.testing.assert_allclose(indices, [np.nan, 900, 1050, 1200])
     with pytest.raises(InputError, match="rises"):
         Ladder(np.array([5.0, 6.0]), np.array([1200.0, 1000.0]))
+
+
+def test_row_numbers_are_not_taken_for_carbons(tmp_path):
+    (path := tmp_path / "ladder.csv").write_text("index,rt_min\n1,5\n2,6\n")
+    with pytest.raises(InputError, match="count rows"):
+        read_ladder(path)
 
 
 def test_runs_are_aligned_gaps_are_fitted_and_the_blank_is_flagged():

@@ -129,6 +129,10 @@ def test_a_truncated_file_gets_one_sentence(name, kept, tmp_path):
         "Time (s);m/z 57;m/z 73;m/z 450;TIC\n60;10;205;0;215\n61,5;;;;0\n63;30;0;7;37\n",
         "Scan,RT(milliseconds),450.4,73,57\n1,60000,0,205,10\n2,61500,0,0,0\n3,63000,7,0,30\n",
         "Läufe süd,5.7E+01,73,450\n1,10,205,0\n1.025,0,0,0\n1.05,30,0,7\n",
+        "RTsec,57 amu,m.z.73,450\n60,10,205,0\n61.5,0,0,0\n63,30,0,7\n",
+        "rtInSeconds,57,73,450\n60,10,205,0\n61.5,0,0,0\n63,30,0,7\n",
+        "Scan,t,57,73,450\n1,1,10,205,0\n2,1.025,0,0,0\n3,1.05,30,0,7\n",
+        "Times,57,73,450\n1,10,205,0\n1.025,0,0,0\n1.05,30,0,7\n",
         ",57,73,450\n1.05,30,0,7\n1.025,0,0,0\n1,10,205,0\n",
         ",57,73,450\n1,10,205,0\n1.025,0,0,0\n1.05,30,0,7\n",
         '"","rt","X57","X73","X450"\n"1",1,10,205,0\n"2",1.025,0,0,0\n"3",1.05,30,0,7\n',
@@ -145,6 +149,9 @@ def test_tables_as_programs_export_them(text, tmp_path):
         ("57,73\n1,2\n3,4\n", "retention time"),
         ("rt,57,glucose\n1,2,3\n2,3,4\n", "'glucose' is no m/z"),
         ("rt,,73\n1,2,3\n2,3,4\n", "'' is no m/z"),
+        ("m/z,5.01,5.02\n57,1,2\n73,4,5\n", "a row for each m/z"),
+        (",57,73\n0,10,205\n1,0,0\n2,1,1\n", "retention time"),
+        ("rt,57,73\n1,inf,2\n2,3,4\n", "infinite"),
         ("rt,57\n1,2\n1,3\n", "must rise"),
         ("rt,57\n1,2\n,3\n", "row 2 has no retention time"),
     ],
@@ -155,9 +162,24 @@ def test_bad_tables_name_their_cause(text, cause, tmp_path):
         read_run(path)
 
 
+def test_seconds_under_a_plain_heading_are_pointed_out(tmp_path, caplog):
+    (path := tmp_path / "a.csv").write_text("time,57\n600,1\n600.3,2\n600.6,3\n")
+    read_run(path)
+    assert "If they are seconds" in caplog.text
+
+
+@pytest.mark.parametrize("ending", ["", "##PAGE= T=1000\n##XYDATA= (XY..XY)\n57, 1" + "\0" * 999])
+def test_jcamp_that_lacks_only_its_last_scans_is_refused(ending, tmp_path):
+    pages = "".join(f"##PAGE= T={t}\n##XYDATA= (XY..XY)\n57, 1\n" for t in range(900, 997))
+    (path := tmp_path / "a.jdx").write_text(f"##LAST= , , 1000\n{pages}{ending}")
+    with pytest.raises(InputError, match="cut short"):
+        read_run(path)
+
+
 def test_nominal_masses_allow_for_hydrogen_and_halogens():
     exact = np.array([57.07, 562.64, 703.80, 497.68 + 0.05, 251.75])
     assert nominal_mass(exact).tolist() == [57, 562, 703, 498, 252]
+    assert Run([0], [56.9, 73.05], [[1, 1]]).masses.tolist() == [57, 73]
     with pytest.raises(InputError, match="a row for each time"):
         Run(np.arange(3), np.arange(2), np.zeros((2, 3)))
 
@@ -202,6 +224,10 @@ def test_real_libraries_load_whole(shared_data):
         'Name: x\nComments: "a=b" "retention index=1234.5"\n'
         'Num Peaks: 3\n57 10 "C4H9 1"\n73 999\n147 20',
         "Name: x\nRI: 0\nKovats_RI: 1234,5\nNum Peaks: 3\n57,1 10,0\n73,0 999,0\n147,1 20,0\n",
+        "Name: x\nRI: 1,234.5\nNum Peaks: 3\n( 57 10 B0.5) ( 73 999) (147 20 N0.2)\n",
+        "# mine\nName: x\nRI: 1.2345E+03\nNum Peaks: 3\n57 10\n73 999\n147 20\n//\n\n# next",
+        "Name: x\nNum Peaks: 3\n57 10; 73 999; 147 20\nRI: 1234.5\n",
+        "Name: x\nSynon: RI VAR5 ALK: 1234.5\nNum Peaks: 3\n57 10; 73 999; 147 20",
         "Name: x\nSynon: RI: 1234.5\nNum Peaks: 3\n57,10 73,999 147,20\n",
         "Name: x\nAC$CHROMATOGRAPHY: KOVATS_RTI 1234.5\n"
         "Num Peaks: 3\n57 10 C4H9+\n73 999 ?\n147 20\n",
@@ -219,8 +245,26 @@ def test_library_dialects(entry, tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("header", "index"),
+    [
+        ("Name: dye RI 12", np.nan),
+        ("Name: x\nRetention_index: StdPolar=1900/3/7", np.nan),
+        ("Name: x\nRI: 1,234", 1234),
+        ("Name: x\nRI: 987,125", 987.125),
+        ("RI: 1234\nName: x", 1234),
+        ("RI: 1234\n\nName: x", 1234),
+    ],
+)
+def test_an_index_is_its_own_entrys_and_on_the_usual_scale(header, index, tmp_path):
+    peaks = "\nNum Peaks: 1\n44 1\n"
+    (path := tmp_path / "a.msp").write_text(f"Name: first{peaks}\n{header}{peaks}")
+    np.testing.assert_array_equal(read_library(path).entries["ri"], [np.nan, index])
+
+
+@pytest.mark.parametrize(
     ("text", "cause"),
     [
+        ("COMPOUND_NAME: x\nNum Peaks: 1\n57 10\n\nCOMPOUND_NAME: y", "ends within an entry"),
         ("a,b\n1,2\n", "not an MSP library"),
         ("Name: x\nNum Peaks: 3\n57 10\n73 9", "'x' does not hold the 3 peaks"),
         ("Name: x\nNum Peaks: 1\n57 10\n\nName: y\nRI: 1", "ends within an entry"),

@@ -30,12 +30,17 @@ _PEAK_COUNT = re.compile(
 )
 _KEY_LINE = re.compile(r"^[ \t]*[A-Za-z]", re.MULTILINE)
 _KEY_VALUE = re.compile(r"^[ \t]*([A-Za-z][^:=\n]*)[:=](.*)", re.MULTILINE)
+_NAME_LINE = re.compile(r"^[ \t]*(?:(?:compound[ _]?)?name|title)[ \t]*[:=].*", re.I | re.M)
+_BLANK_LINE = re.compile(r"\n[ \t]*(?:\n|\Z)")
+_REMARK = re.compile(r"\n[ \t]*(?:#|//|\x1a).*")
+_DIGITS = r"\d+(?:,\d{3}\.\d+|[.,]\d+)?(?:e\+?\d+)?"
 _INDEX_IN_COMMENT = re.compile(
-    r"\b(?:retention[ _]?index|kovats|ri|kovats[ _]?rt?i)[=: ] ?(\d+(?:[.,]\d+)?)",
+    rf"\b(?:retention[ _]?index|kovats|ri(?: var5 alk)?|kovats[ _]?rt?i)[=: ] ?({_DIGITS})",
     re.IGNORECASE,
 )
-_NUMBER = re.compile(r"(?<![\w.])-?\d+(?:[.,]\d+)?")
-_ANNOTATION = re.compile(r'"[^"\n]*"')
+_NUMBER = re.compile(rf"(?<![\w.])-?{_DIGITS}", re.IGNORECASE)
+_POLAR_INDEX = re.compile(r"StdPolar=\S*", re.IGNORECASE)
+_ANNOTATION = re.compile(r'"[^"\n]*"|(?<=\d) +[A-Z][\d.]*(?= *\))')  # NIST's, and AMDIS's flags
 _SEPARATORS = str.maketrans("(),;:[]{}", " " * 9)
 
 
@@ -62,6 +67,8 @@ def read_library(paths: str | Path | Iterable[str | Path]) -> Library:
     """Read one or more MSP files: NIST's, MassBank's, MoNA's, Golm's, MS-DIAL's or AMDIS's."""
     files = [paths] if isinstance(paths, str | Path) else paths
     entries = [entry for path in files for entry in _entries(Path(path))]
+    if not entries:
+        raise InputError("Give at least one MSP file as the library.")
     mz, heights = np.concatenate([peaks for _, peaks in entries]).T
     rows = np.repeat(np.arange(len(entries)), [len(peaks) for _, peaks in entries])
     spectra = sparse.csr_array(
@@ -72,21 +79,39 @@ def read_library(paths: str | Path | Iterable[str | Path]) -> Library:
 
 def _entries(path: Path) -> Iterator[tuple[dict[str, object], Array]]:
     text = read_text(path).replace("\r\n", "\n").replace("\r", "\n")
+    text = _REMARK.sub("", "\n" + text)
     counts = list(_PEAK_COUNT.finditer(text))
     if not counts:
         raise InputError(f"{path} is not an MSP library: no entry has a 'Num Peaks' line.")
     start = n_empty = 0
-    for count in counts:
-        fields = _fields(text[start : count.start()], path)
+    for count, limit in zip(counts, [*(c.start() for c in counts[1:]), len(text)], strict=True):
         following = _KEY_LINE.search(text, count.end())
-        start = following.start() if following else len(text)
-        peaks = _peaks(text[count.end() : start], count[1], f"{path}: entry {fields['name']!r}")
+        end = following.start() if following else len(text)
+        header, body = text[start : count.start()], text[count.end() : end]
+        start = _end_of_entry(text, body, end, limit)
+        fields = _fields(header + text[end:start], path)
+        peaks = _peaks(body, count[1], f"{path}: entry {fields['name']!r}")
         n_empty += not peaks[:, 1].any()
         yield fields, peaks
-    if re.search(r"^[ \t]*name[ \t]*:", text[start:], re.IGNORECASE | re.MULTILINE):
+    if _NAME_LINE.search(text, start):
         raise InputError(f"{path} ends within an entry; copy or export it again.")
     if n_empty:
         log.warning("%s: %d entries have no peaks and cannot match.", path, n_empty)
+
+
+def _end_of_entry(text: str, peaks: str, end: int, limit: int) -> int:
+    """Fields right after the peaks belong to their entry, if they do not name a new one."""
+    gap = _BLANK_LINE.search(text, end, limit)
+    if not gap or peaks.rstrip(" \t").removesuffix("\n").rstrip(" \t").endswith("\n"):
+        return end
+    is_next = _NAME_LINE.search(text, end, gap.start()) or gap.end() == limit < len(text)
+    return end if is_next else gap.start()
+
+
+def _index(text: str) -> float:
+    """No index is as low as 1.234, so that comma parts thousands."""
+    is_grouped = "." in text or re.fullmatch(r"\d,\d{3}", text)
+    return float(text.replace(",", "" if is_grouped else "."))
 
 
 def _fields(header: str, path: Path) -> dict[str, object]:
@@ -101,11 +126,12 @@ def _fields(header: str, path: Path) -> dict[str, object]:
         field: next((given[key] for key in keys if key in given), "")
         for field, keys in _FIELDS.items()
     }
-    # NIST gives medians by column type, of which the first is the usual 5% phenyl.
-    found = _NUMBER.search(fields["ri"])
-    index = float(found[0].replace(",", ".")) if found else 0.0
+    # NIST gives medians by column type, of which the first is the usual 5% phenyl. An entry
+    # with only a polar index would be hundreds of units off the rest.
+    found = _NUMBER.search(_POLAR_INDEX.sub("", fields["ri"]))
+    index = _index(found[0]) if found else 0.0
     if index <= 0:  # MoNA, MassBank and Golm keep it within other fields
-        remarks = (float(text.replace(",", ".")) for text in _INDEX_IN_COMMENT.findall(header))
+        remarks = map(_index, _INDEX_IN_COMMENT.findall(_NAME_LINE.sub("", header)))
         index = next((value for value in remarks if value > 0), 0.0)
     return {
         **fields,

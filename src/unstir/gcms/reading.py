@@ -5,7 +5,7 @@ import logging
 import re
 import struct
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -23,9 +23,12 @@ log = logging.getLogger(__name__)
 _AGILENT_MAGIC = b"\x01\x32\x00\x00"
 _AGILENT_BIN = 0.2  # these bins have an edge at m + 0.7, as nominal masses do
 _MINUTES_IN = {"second": 1 / 60, "millisecond": 1 / 60_000, "minute": 1.0, "hour": 60.0}
-_MASS_HEADING = re.compile(r"(?:m/?z|mass|x)?[\s_.=:]*(\d+(?:[.,]\d+)?(?:e\+?\d+)?)", re.IGNORECASE)
+_MASS_HEADING = re.compile(
+    r"(?:m[/._]?z|mass|x)?[\s_.=:]*(\d+(?:[.,]\d+)?(?:e\+?\d+)?) ?(?:amu|da|u|m/z)?", re.IGNORECASE
+)
+_MASS_COLUMN = re.compile(r"m[/._]?z|mass(es)?|ions?", re.IGNORECASE)
 _DERIVED_HEADING = re.compile(r"tic|total.*|sum|scan.*|index|ri", re.IGNORECASE)
-_TIME_HEADING = re.compile(r"(rt|ret|time|min|sec)", re.IGNORECASE)
+_TIME_HEADING = re.compile(r"rt|ret|time|min|sec|^t\b", re.IGNORECASE)
 
 
 def read_run(path: str | Path) -> Run:
@@ -41,6 +44,10 @@ def read_run(path: str | Path) -> Run:
         ".mzml": _read_mzml,
     }
     kind = file_kind(path)
+    if not path.exists():
+        raise InputError(f"{path} does not exist.")
+    if kind in (".msp", ".msl"):
+        raise InputError(f"{path} is a library, not a run; give it with --library.")
     if kind in (".raw", ".qgd", ".peg", ".sms", ".mzxml", ".wiff"):
         raise InputError(f"{path} is in a format that unstir cannot read; export ANDI or mzML.")
     reader = _read_agilent if path.is_dir() else readers.get(kind, _read_scan_table)
@@ -173,7 +180,10 @@ def _read_jcamp(path: Path) -> Run:
                 form, _, body = value.partition("\n")
                 if "++" in form:
                     raise InputError(f"{path} holds profile spectra; export centroided ones.")
-                numbers = np.array(body.replace(",", " ").replace(";", " ").split(), float)
+                try:
+                    numbers = np.array(body.replace(",", " ").replace(";", " ").split(), float)
+                except ValueError as error:
+                    raise _cut_short(path) from error
                 if len(numbers) % 2 or n_points not in (None, len(numbers) // 2):
                     raise _cut_short(path)
                 seconds.append(time)
@@ -182,7 +192,7 @@ def _read_jcamp(path: Path) -> Run:
     if not scans:
         raise InputError(f"{path} holds no mass spectra with retention times.")
     # The header gives the last time in seconds or in minutes, depending on the writer.
-    ends_early = last and min(abs(seconds[-1] / (last * unit) - 1) for unit in (1, 60)) > 0.01
+    ends_early = last and min(abs(seconds[-1] - last * unit) for unit in (1, 60)) > 1
     if time is not None or len(scans) < n_declared or ends_early:
         raise _cut_short(path)
     return _from_lists(path, np.array(seconds) / 60, scans)
@@ -191,6 +201,8 @@ def _read_jcamp(path: Path) -> Run:
 def _read_scan_table(path: Path) -> Run:
     table = read_numbers(path, header=True)
     headings = [str(name) for name in table.columns]
+    if _MASS_COLUMN.fullmatch(str(table.index.name or headings[0])):
+        raise InputError(f"{path} has a row for each m/z; it needs a row for each scan.")
     found = [_MASS_HEADING.fullmatch(heading) for heading in headings]
     others = [j for j, match in enumerate(found) if not match]
     timed = [j for j in others if _TIME_HEADING.search(headings[j])]
@@ -207,25 +219,42 @@ def _read_scan_table(path: Path) -> Run:
     if np.isnan(minutes).any():
         raise InputError(f"{path}: row {np.isnan(minutes).argmax() + 1} has no retention time.")
     minutes = minutes / units_per_minute(heading)
+    if minutes.max() > 200 and np.ptp(minutes) > 0.04 * len(minutes):
+        log.warning(
+            "%s: the times were read as minutes, which makes a run of %.0f hours. If they are "
+            "seconds, head their column 'time (s)'.",
+            path,
+            minutes.max() / 60,
+        )
     order = np.argsort(minutes, kind="stable")
     mz = np.array([float(match[1].replace(",", ".")) for match in found if match])
-    values = np.nan_to_num(table.to_numpy()[order][:, [bool(match) for match in found]])
+    values = table.to_numpy()[order][:, [bool(match) for match in found]]
+    values[np.isnan(values)] = 0
     counts = np.full(len(values), len(mz))
     return Run.from_peaks(
         minutes[order], counts, np.tile(mz, len(values)), values.ravel(), str(path)
     )
 
 
-def units_per_minute(heading: str) -> int:
+def count_masses(headings: Iterable[str]) -> int:
+    return sum(bool(_MASS_HEADING.fullmatch(heading)) for heading in headings)
+
+
+def units_per_minute(heading: str) -> float:
     """For a column of times, which are minutes unless its heading says otherwise."""
-    words = set(re.findall(r"[^\W\d_]+", heading.lower()))
+    unit = re.sub(r"\brt(?:in)?|time(?:in|s\b)?", " ", heading.lower())
+    words = set(re.findall(r"[^\W\d_]+", unit))
     if words & {"ms", "msec", "millisecond", "milliseconds"}:
         return 60_000
+    if words & {"h", "hr", "hour", "hours"}:
+        return 1 / 60
     return 60 if words & {"s", "sec", "secs", "second", "seconds"} else 1
 
 
 def _times_without_heading(path: Path) -> Array:
     table = read_numbers(path, header=True, row_names=False)
-    if _MASS_HEADING.fullmatch(str(table.columns[0])):
+    times = np.asarray(table.iloc[:, 0], float)
+    are_row_numbers = times[0] in (0, 1) and (np.diff(times) == 1).all()
+    if are_row_numbers or _MASS_HEADING.fullmatch(str(table.columns[0])):
         raise InputError(f"{path} needs the retention time in minutes as its first column.")
-    return np.asarray(table.iloc[:, 0], float)
+    return times

@@ -13,7 +13,7 @@ import pandas as pd
 from unstir.engine.arrays import Array
 from unstir.errors import InputError
 from unstir.gcms.deconvolution import Deconvolution, deconvolve
-from unstir.gcms.reading import units_per_minute
+from unstir.gcms.reading import count_masses, units_per_minute
 from unstir.io.files import file_kind
 from unstir.io.tables import numeric_columns, read_table
 
@@ -21,6 +21,14 @@ log = logging.getLogger(__name__)
 
 _TABLES = (".csv", ".tsv", ".txt", ".xlsx", ".xls", ".ods")
 _FEWEST_RUNGS = 3
+# A column is sought by each pattern in turn, the least ambiguous first.
+_TIME_COLUMNS = (r"^r\.?t(?![a-z])|time", r"^rt(?!i\b)|\b(min|minutes|sec|seconds)\b")
+_INDEX_COLUMNS = (
+    r"^(l?ri|rti|ki)(?![a-z])|ret.*ind|kovats",
+    r"(?<!hydro)carbon|^c$|^n$",
+    r"alkane|fame|hydrocarbon",
+    r"index|^num(ber)?$",
+)
 
 
 @dataclass(frozen=True)
@@ -71,27 +79,32 @@ _SERIES = (_Series("alkanes", _is_alkane, 2), _Series("FAMEs", _is_fame, 46))
 def read_ladder(path: str | Path) -> Ladder:
     """Read a run of the ladder, or a table of its times with their indices or carbon numbers."""
     path = Path(path)
-    if file_kind(path) in _TABLES and (table := read_table(path)).shape[1] < 8:
+    if file_kind(path) in _TABLES and count_masses(table := read_table(path)) < 2:
         return _ladder_of_table(table, path)
     return find_ladder(deconvolve(path))
 
 
 def _ladder_of_table(table: pd.DataFrame, path: Path) -> Ladder:
-    def column(pattern: str) -> str | None:
-        return next((name for name in table if re.search(pattern, name, re.IGNORECASE)), None)
+    def column(patterns: tuple[str, ...]) -> str | None:
+        names = (x for pattern in patterns for x in table if re.search(pattern, x, re.IGNORECASE))
+        return next(names, None)
 
-    time = column(r"^rt|time|min|sec")
-    index = column(r"^ri(?![a-z])|index|kovats") or column(r"carbon|^c$|^n$")
+    time, index = column(_TIME_COLUMNS), column(_INDEX_COLUMNS)
     if time is None or index is None:
         raise InputError(f"{path} needs the columns 'rt_min' and either 'ri' or 'carbons'.")
-    table[index] = table[index].str.replace(r"^[Cc]", "", regex=True)
+    table[index] = table[index].str.replace(r"^(n-?)?[Cc] ?|:0$", "", regex=True)
     values = numeric_columns(table[[time, index]], path)
     if n_left := int(np.isnan(values).any(axis=1).sum()):
         log.warning("%s: %d rungs without a time or an index were left out.", path, n_left)
     values = values[~np.isnan(values).any(axis=1)]
     times, indices = values[np.argsort(values[:, 0])].T
     in_carbons = indices.max(initial=0) < 100
-    return Ladder(times / units_per_minute(time), indices * (100 if in_carbons else 1))
+    if in_carbons and indices.min(initial=5) < 5 and not re.search("carbon", index, re.IGNORECASE):
+        raise InputError(f"{path}: {index!r} seems to count rows; add a column 'ri' or 'carbons'.")
+    try:
+        return Ladder(times / units_per_minute(time), indices * (100 if in_carbons else 1))
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
 
 
 def find_ladder(result: Deconvolution) -> Ladder:

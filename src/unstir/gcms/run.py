@@ -27,7 +27,7 @@ class Run:
     Attributes
     ----------
     minutes : (n_scans,), rising
-    masses : (n_masses,), whole and rising
+    masses : (n_masses,), rising; rounded to nominal masses
     intensities : (n_scans, n_masses), with 0 where nothing was recorded
     """
 
@@ -37,8 +37,9 @@ class Run:
     name: str = "run"
 
     def __post_init__(self) -> None:
-        for field, dtype in (("minutes", float), ("masses", np.int64), ("intensities", float)):
-            object.__setattr__(self, field, np.asarray(getattr(self, field), dtype))
+        for field in ("minutes", "intensities"):
+            object.__setattr__(self, field, np.asarray(getattr(self, field), float))
+        object.__setattr__(self, "masses", nominal_mass(self.masses))
         if self.intensities.shape != (len(self.minutes), len(self.masses)):
             raise InputError(f"{self.name} needs a row for each time and a column for each mass.")
         if not self.intensities.size:
