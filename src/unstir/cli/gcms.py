@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from unstir.cli.options import Output, Quiet, Threads
+from unstir.cli.options import Output, Quiet, Scheduler, Threads
+from unstir.errors import InputError, listing
 
 if TYPE_CHECKING:
     from unstir.io.output import OutputFolder
@@ -39,6 +40,7 @@ def gcms(
         float, typer.Option(help="The difference of retention index that is still ordinary.")
     ] = 20.0,
     threads: Threads = None,
+    scheduler: Scheduler = None,
     quiet: Quiet = False,
 ) -> None:
     """Find the compounds in GC-MS runs: their times, areas, spectra and names."""
@@ -60,6 +62,7 @@ def gcms(
         settings={"min_score": min_score, "ri_tolerance": ri_tolerance, "threads": threads},
         threads=threads,
         quiet=quiet,
+        scheduler=scheduler,
     ) as run:
         with run.stage("analyse"):
             result = analyse(
@@ -73,6 +76,7 @@ def gcms(
         if not len(result.compounds):
             log.warning("No compound stands out from the noise.")
         run.chosen["runs"] = {one.name: describe(one) for one in result.runs}
+        run.chosen["runs_left_out"] = result.left_out
         run.chosen["ladder"] = vars(result.ladder) if result.ladder else None
         with run.stage("write"):
             frames = {
@@ -88,6 +92,8 @@ def gcms(
         with run.stage("report"):
             page = build_report(result)
         run.finish(page)
+    if result.left_out:
+        raise InputError(f"The results lack {listing(result.left_out)}, which could not be read.")
 
 
 def write_demo(folder: "OutputFolder", seed: int) -> None:

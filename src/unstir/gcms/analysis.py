@@ -1,11 +1,9 @@
 """From one or more runs to a table of named compounds and their areas."""
 
 import logging
-from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -14,7 +12,8 @@ from unstir.engine.arrays import Array
 from unstir.engine.blocks import use_threads
 from unstir.errors import InputError
 from unstir.gcms.alignment import Alignment, align
-from unstir.gcms.deconvolution import Deconvolution, compound_names, deconvolve
+from unstir.gcms.batch import Injection, Source, deconvolve_all, injections_of, map_runs
+from unstir.gcms.deconvolution import Deconvolution, compound_names
 from unstir.gcms.library import Library, read_library
 from unstir.gcms.matching import (
     INDEX_TOLERANCE,
@@ -23,13 +22,10 @@ from unstir.gcms.matching import (
     search_library,
     warn_of_other_scale,
 )
-from unstir.gcms.reading import read_run, sample_name
 from unstir.gcms.retention import Ladder, read_ladder
-from unstir.gcms.run import Run
 
 log = logging.getLogger(__name__)
 
-Source: TypeAlias = Run | str | Path
 BLANK_SHARE = 1 / 3  # of its largest area in a sample, from which a compound is flagged
 
 
@@ -51,6 +47,8 @@ class Analysis:
         Each run's own deconvolution; its `compounds` keep their own row names.
     members : (n_compounds, n_runs)
         Each compound's row in each run's deconvolution, or -1.
+    left_out
+        The names of the runs that could not be read.
     """
 
     compounds: pd.DataFrame
@@ -62,6 +60,7 @@ class Analysis:
     members: Array
     library: Library | None
     ladder: Ladder | None
+    left_out: list[str] = field(default_factory=list)
 
 
 def analyse(
@@ -78,7 +77,8 @@ def analyse(
     Parameters
     ----------
     runs, blanks
-        Files or `Run`s. Files are read one at a time, so that many runs fit in memory.
+        Files or `Run`s. Files are read one at a time, so that many runs fit in memory. Of
+        several runs, one that cannot be read is left out with a warning; a blank never is.
     library
         A `Library`, or one or more MSP files.
     ladder
@@ -90,56 +90,25 @@ def analyse(
     """
     if not (0 <= min_score <= 1 and ri_tolerance > 0):
         raise InputError("The least score must lie from 0 to 1, and the index tolerance above 0.")
-    sources, is_blank = _sources(runs, blanks)
+    injections = injections_of(runs, blanks)
     if library is not None and not isinstance(library, Library):
         library = read_library(library)
     with use_threads():
         if ladder is not None and not isinstance(ladder, Ladder):
             ladder = read_ladder(ladder)
-        results = []
-        for source, name in zip(sources, _distinct_names(sources), strict=True):
-            results.append(deconvolve(replace(_opened(source), name=name)))
-            log.info("%s: %d compounds.", name, len(results[-1].compounds))
-        analysis = _combined(sources, results, is_blank)
-        return _named(replace(analysis, library=library, ladder=ladder), min_score, ri_tolerance)
+        found = deconvolve_all(injections)
+        kept = [x for x in injections if x.name in found]
+        analysis = replace(
+            _combined(kept, [found[x.name] for x in kept]),
+            library=library,
+            ladder=ladder,
+            left_out=[x.name for x in injections if x.name not in found],
+        )
+        return _named(analysis, min_score, ri_tolerance)
 
 
-def _sources(
-    runs: Source | Sequence[Source], blanks: Source | Sequence[Source]
-) -> tuple[list[Source], Array]:
-    """A blank that a wildcard also gave as a run is only a blank."""
-
-    def distinct(given: Source | Sequence[Source]) -> dict[object, Source]:
-        listed = [given] if isinstance(given, Run | str | Path) else given
-        return {id(x) if isinstance(x, Run) else Path(x).resolve(): x for x in listed}
-
-    empty = distinct(blanks)
-    samples = [source for key, source in distinct(runs).items() if key not in empty]
-    if not samples:
-        raise InputError("Give at least one run that is not a blank.")
-    sources = [*samples, *empty.values()]
-    for source in sources:
-        if not isinstance(source, Run) and not Path(source).exists():
-            raise InputError(f"{source} does not exist.")
-    return sources, np.arange(len(sources)) >= len(samples)
-
-
-def _opened(source: Source) -> Run:
-    return source if isinstance(source, Run) else read_run(source)
-
-
-def _distinct_names(sources: list[Source]) -> list[str]:
-    """Files of one name are told apart by their folders, or else by a number."""
-    names = [x.name if isinstance(x, Run) else sample_name(Path(x)) for x in sources]
-    counts = Counter(names)
-    for i, source in enumerate(sources):
-        if counts[names[i]] > 1 and not isinstance(source, Run):
-            names[i] = f"{Path(source).absolute().parent.name}/{names[i]}"
-    counts = Counter(names)
-    return [f"{name} ({i + 1})" if counts[name] > 1 else name for i, name in enumerate(names)]
-
-
-def _combined(sources: list[Source], results: list[Deconvolution], is_blank: Array) -> Analysis:
+def _combined(injections: list[Injection], results: list[Deconvolution]) -> Analysis:
+    is_blank = np.array([injection.is_blank for injection in injections])
     masses = np.unique(np.concatenate([result.spectra.columns for result in results]))
     alignment = align(results, masses)
     members, names = alignment.members, compound_names(len(alignment.members))
@@ -162,8 +131,9 @@ def _combined(sources: list[Source], results: list[Deconvolution], is_blank: Arr
             compounds[column] += shift
         compounds["largest_in"] = np.array(samples, object)[largest]
         compounds["n_detected"] = (members[:, ~is_blank] >= 0).sum(axis=1)
-        for r, source in enumerate(sources):
-            _fill_gaps(source, results[r], alignment, r, spectra, areas[:, r])
+        work = list(zip(range(len(results)), injections, results, strict=True))
+        fitted = np.column_stack(map_runs(_fill_gaps, (alignment, spectra), work, "Filling gaps"))
+        areas = np.where(members >= 0, areas, fitted)
     if is_blank.any():
         in_blank, in_sample = (
             np.nan_to_num(areas[:, x]).max(axis=1) for x in (is_blank, ~is_blank)
@@ -177,25 +147,23 @@ def _combined(sources: list[Source], results: list[Deconvolution], is_blank: Arr
 
 
 def _fill_gaps(
-    source: Source,
-    result: Deconvolution,
-    alignment: Alignment,
-    r: int,
-    spectra: pd.DataFrame,
-    areas: Array,
-) -> None:
+    common: tuple[Alignment, pd.DataFrame], run: tuple[int, Injection, Deconvolution]
+) -> Array:
+    """The area of each compound that was not found in this run, and 0 for the others."""
     from unstir.gcms.gaps import fill_gap
 
-    rows = alignment.members[:, r]
+    (alignment, spectra), (r, injection, result) = common, run
+    rows, areas = alignment.members[:, r], np.zeros(len(spectra))
     if (rows >= 0).all():
-        return
-    intensities, known = _opened(source).intensities, spectra[result.spectra.columns].to_numpy()
+        return areas
+    intensities, known = injection.read().intensities, spectra[result.spectra.columns].to_numpy()
     # A neighbour that swallowed the missing compound has a cleaner spectrum in the other runs.
     others = np.zeros(result.spectra.shape)
     others[rows[rows >= 0]] = known[rows >= 0]
     minutes = alignment.warps[r].to_own(alignment.minutes)
     for c in np.flatnonzero(rows < 0):
         areas[c] = fill_gap(intensities, result, minutes[c], known[c], others)
+    return areas
 
 
 def _named(analysis: Analysis, min_score: float, ri_tolerance: float) -> Analysis:
