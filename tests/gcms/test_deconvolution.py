@@ -132,3 +132,11 @@ def test_a_real_ladder_gives_each_ester_whole(shared_data):
     for minute in pd.read_csv(shared_data / "gcms/pnnl_fames/peaks.csv")["rt_min"]:
         near = compounds["area"][(compounds["rt_min"] - minute).abs() < 0.04]
         assert near.max() > 0.9 * near.sum()
+
+
+def test_a_spike_is_not_a_compound(caplog):
+    truth = simulate(3, n_scans=200, apexes=[40, 90, 160], areas=np.full(3, 2e6))
+    truth.run.intensities[[60, 92], [30, 90]] = 1e7, 3e6
+    np.testing.assert_allclose(deconvolve(truth.run).compounds["area"], [2e6] * 3, rtol=0.02)
+    assert "2 spikes" in caplog.text
+    assert truth.run.intensities[60, 30] == 1e7

@@ -11,7 +11,7 @@ from scipy import sparse
 from unstir.engine.arrays import Array, Matrix
 from unstir.engine.blocks import map_items, use_threads
 from unstir.errors import InputError
-from unstir.gcms.noise import Noise
+from unstir.gcms.noise import Noise, remove_spikes
 from unstir.gcms.pieces import Piece, gather, pieces_of, without_repeats
 from unstir.gcms.quantify import Compound, WindowResult, quantify, unimodal
 from unstir.gcms.reading import read_run
@@ -80,6 +80,9 @@ def deconvolve(run: Run | str | Path) -> Deconvolution:
     with use_threads():
         intensities = np.maximum(run.intensities, 0)
         noise = Noise.estimated(intensities)
+        if n_spikes := remove_spikes(intensities, noise):
+            log.warning("%s: %d spikes of one ion in one scan were left out.", run.name, n_spikes)
+            noise = Noise.estimated(intensities)
         known = Calibration(noise, *survey(intensities, run.masses, noise))
         remove_skew(intensities, run.masses, known.skew, noise)
         known = refined(intensities, cut_windows(intensities, known.shape), known)

@@ -12,6 +12,7 @@ MEDIAN_SQUARE = 0.455  # of a standard normal
 _LEAST_FLOOR = 0.5  # keeps a lone count from being infinitely surprising
 _MOST_FLOOR = 400
 _MOST_SAMPLED = 100_000
+_SPIKE_RATIO, _SPIKE_REACH = 30, 10
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,22 @@ class Noise:
         gain = max(gain, most * 1e-7, np.sqrt(constant / _MOST_FLOOR))
         floor = max(constant / gain**2, _LEAST_FLOOR)
         return cls(gain, floor, threshold=threshold, ceiling=_ceiling(intensities, most))
+
+
+def remove_spikes(intensities: Array, noise: Noise) -> int:
+    """Replace, in place, readings that outweigh their scan and tower over their ion nearby.
+
+    They are electrical. Ions that flicker beside a tall neighbour in mass are real, and stay.
+    """
+    quiet, n_spikes = noise.threshold + 3 * noise.gain * np.sqrt(noise.floor), 0
+    tallest = intensities.max(axis=1)
+    for scan in np.flatnonzero(2 * tallest > intensities.sum(axis=1)).tolist():
+        ion, first = intensities[scan].argmax(), max(scan - _SPIKE_REACH, 0)
+        nearby = np.delete(intensities[first : scan + _SPIKE_REACH + 1, ion], scan - first)
+        if tallest[scan] > _SPIKE_RATIO * (nearby.max() + quiet):
+            intensities[scan, ion] = nearby[max(scan - first - 1, 0) : scan - first + 1].mean()
+            n_spikes += 1
+    return n_spikes
 
 
 def _variance_law(intensities: Array, least: float) -> tuple[float, float]:
