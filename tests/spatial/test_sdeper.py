@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.spatial import distance_matrix
+from scipy.spatial.distance import cdist
 
 from unstir.cli.sdeper import run_deconvolution, run_imputation
 from unstir.spatial import impute
@@ -15,7 +15,7 @@ IMPUTE = "-q spatial.csv -l spatial_loc.csv -p celltype_proportions.csv"
 
 
 def save_as_for_sdeper(counts, cells, labels, places):
-    adjacency = pd.DataFrame(distance_matrix(places, places) == 1, counts.index, counts.index)
+    adjacency = pd.DataFrame(cdist(places, places) == 1, counts.index, counts.index)
     tables = {"spatial": counts, "scrna_ref": cells, "scrna_anno": labels, "spatial_loc": places}
     for name, table in (tables | {"adjacency": adjacency.astype(int)}).items():
         table.to_csv(f"{name}.csv")

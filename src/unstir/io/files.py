@@ -29,7 +29,7 @@ def reading(path: Path, what: str) -> Iterator[None]:
     except (InputError, MemoryError):
         raise
     except Exception as error:
-        cause = (str(error).splitlines() or [type(error).__name__])[0].rstrip(".")
+        cause = (str(error).splitlines() or [type(error).__name__])[0][:200].rstrip(".")
         raise InputError(f"{path} cannot be read as {what}: {cause}.") from error
 
 
@@ -45,5 +45,5 @@ def read_text(path: Path) -> str:
         read_bytes(path), cp_isolation=encodings, threshold=9
     ).best()
     if text is None:
-        raise InputError(f"{path} is not text; save it as CSV in UTF-8.")
+        raise InputError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252.")
     return str(text)
