@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from unstir.cli.options import Output, Quiet, Scheduler, Seed, Threads
-from unstir.errors import InputError, listing
 
 if TYPE_CHECKING:
     from unstir.io.output import OutputFolder
@@ -64,7 +63,7 @@ def deconvolve(
     """Estimate the cell-type proportions in each spot of a slide."""
     from dataclasses import asdict
 
-    from unstir.cli.run import running
+    from unstir.cli.run import fail_if_left_out, running
     from unstir.spatial.api import fit_inputs, gene_list, read_inputs
     from unstir.spatial.report import deconvolution_page
     from unstir.spatial.settings import Settings
@@ -97,8 +96,7 @@ def deconvolve(
                 result, f"{len(slides)} slides" if slides[1:] else slides[0].name
             )
         run.finish(page)
-    if data.left_out:
-        raise InputError(f"The results lack {listing(data.left_out)}, which could not be read.")
+    fail_if_left_out(data.left_out)
 
 
 def write_demo(folder: "OutputFolder", seed: int) -> None:

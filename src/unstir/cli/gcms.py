@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from unstir.cli.options import Output, Quiet, Scheduler, Threads
-from unstir.errors import InputError, listing
 
 if TYPE_CHECKING:
     from unstir.io.output import OutputFolder
@@ -46,7 +45,7 @@ def gcms(
     """Find the compounds in GC-MS runs: their times, areas, spectra and names."""
     import pandas as pd
 
-    from unstir.cli.run import running
+    from unstir.cli.run import fail_if_left_out, running
     from unstir.gcms import analyse
     from unstir.gcms.library import write_msp
     from unstir.gcms.report import build_report, describe
@@ -92,8 +91,7 @@ def gcms(
         with run.stage("report"):
             page = build_report(result)
         run.finish(page)
-    if result.left_out:
-        raise InputError(f"The results lack {listing(result.left_out)}, which could not be read.")
+    fail_if_left_out(result.left_out)
 
 
 def write_demo(folder: "OutputFolder", seed: int) -> None:

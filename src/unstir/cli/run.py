@@ -12,6 +12,7 @@ from typing import Any
 from unstir import __version__
 from unstir.engine.blocks import tracker, use_threads
 from unstir.engine.scheduler import use_scheduler
+from unstir.errors import InputError, listing
 from unstir.io.output import OutputFolder
 from unstir.report.page import Page
 
@@ -91,6 +92,12 @@ def running(
         if sys.stderr.isatty() and not quiet:
             stack.callback(tracker.reset, tracker.set(_progress_bar))
         yield Run(folder, inputs, settings, console.warnings)
+
+
+def fail_if_left_out(names: list[str]) -> None:
+    """After a batch's results are published, so that a script still notices what they lack."""
+    if names:
+        raise InputError(f"The results lack {listing(names)}, which could not be read.")
 
 
 def _progress_bar(results: Iterable[Any], total: int, label: str) -> Iterable[Any]:

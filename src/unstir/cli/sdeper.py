@@ -1,12 +1,10 @@
 """`runDeconvolution` and `runImputation`: SDePER's commands, translated onto the library."""
 
 import logging
-import shutil
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,7 +19,6 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _PROPORTIONS = "celltype_proportions.csv"
-_STRONGEST_SMOOTHING = 1e4
 
 
 def run_deconvolution(arguments: list[str] | None = None) -> None:
@@ -80,12 +77,12 @@ def _deconvolve(flags: Namespace) -> "Deconvolution":
 
     from unstir.io.tables import read_numbers
     from unstir.spatial.api import fit_inputs, read_inputs
-    from unstir.spatial.settings import Settings
+    from unstir.spatial.settings import STRONGEST_SMOOTHING, Settings, has_cvae
 
     if (flags.ref is None) != (flags.ref_anno is None) or not (flags.ref or flags.marker):
         raise InputError("Give a reference with both -r and -c, or profiles with -m.")
     uses_cvae = bool(flags.use_cvae and flags.ref)
-    if uses_cvae and not find_spec("jax"):
+    if uses_cvae and not has_cvae():
         log.warning("The extra 'cvae' is not installed, so the default correction is used.")
         uses_cvae = False
     genes = None
@@ -105,7 +102,7 @@ def _deconvolve(flags: Namespace) -> "Deconvolution":
     elif flags.lambda_g is not None:  # ours is for a spot's edges together, not for each
         degrees = graph.sum(axis=1)
         strength = flags.lambda_g * float(degrees[degrees > 0].mean())
-        settings = replace(settings, smoothing=min(strength, _STRONGEST_SMOOTHING))
+        settings = replace(settings, smoothing=min(strength, STRONGEST_SMOOTHING))
     return fit_inputs(inputs, settings)
 
 
@@ -119,19 +116,9 @@ def _imputed_files(flags: Namespace, compression: str) -> dict[int, tuple[str, .
 
 def _append(rows: Any, path: Path) -> None:
     """All genes of a whole Visium slide on the finest grid would not fit in memory."""
-    from xopen import xopen
-
     from unstir.io.output import write_table
 
-    if not path.exists():
-        write_table(rows, path)
-        return
-    part = path.with_name("part.csv")
-    write_table(rows.set_axis(range(rows.shape[1]), axis=1), part)
-    with part.open("rb") as source, xopen(path, "ab", threads=0) as target:
-        source.readline()
-        shutil.copyfileobj(source, target)
-    part.unlink()
+    write_table(rows, path, append=path.exists())
 
 
 def _impute(

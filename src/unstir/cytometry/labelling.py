@@ -79,7 +79,9 @@ def label_cohort(
             events = cohort.read(cohort.samples[names[i]], rows)[:, order]
             labels = classifier.labels(events)
             if events_csv:
-                write_table(_rows(names[i], labels, types), Path(scratch, str(number)), index=False)
+                part = Path(scratch, str(number))
+                part.unlink(missing_ok=True)  # a worker that died may have left half of it
+                write_table(_rows(names[i], labels, types), part, index=False, append=number > 0)
             missing, *counts = np.bincount(
                 labels.population + 1, minlength=model.n_populations_ + 1
             )
@@ -158,7 +160,6 @@ def _join(parts: list[Path], target: Path) -> None:
     with target.open("ab") as joined:
         for part in parts[1:]:
             with part.open("rb") as source:
-                source.readline()  # the header
                 shutil.copyfileobj(source, joined, 1 << 20)
             part.unlink()
 

@@ -107,19 +107,22 @@ class OutputFolder:
             return set()
 
 
-def write_table(frame: pd.DataFrame, path: Path, *, index: bool = True) -> None:
+def write_table(
+    frame: pd.DataFrame, path: Path, *, index: bool = True, append: bool = False
+) -> None:
     """Write CSV with empty cells for NaN. Floats keep all their digits; float32 has fewer.
 
     Text that a spreadsheet would run as a formula gets a leading apostrophe, which the table
-    reader takes off again.
+    reader takes off again. With `append`, the rows go to the end of the file, without a header.
     """
     columns = [frame.iloc[:, j] for j in range(frame.shape[1])]
     names = [str(name) for name in frame.columns]
     if index:
         columns, names = [frame.index, *columns], [str(frame.index.name or ""), *names]
     arrays = [_inert(pa.array(column, from_pandas=True)) for column in columns]
-    with xopen(path, "wb", threads=0) as file:  # compresses if the name says so
-        pyarrow.csv.write_csv(pa.table(arrays, _inert(pa.array(names)).to_pylist()), file)
+    table = pa.table(arrays, _inert(pa.array(names)).to_pylist())
+    with xopen(path, "ab" if append else "wb", threads=0) as file:  # compresses by the name
+        pyarrow.csv.write_csv(table, file, pyarrow.csv.WriteOptions(include_header=not append))
 
 
 def _inert(cells: pa.Array) -> pa.Array:

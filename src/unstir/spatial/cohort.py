@@ -98,7 +98,7 @@ def _read(source: Any, reference: Counts | None, layer: str | None) -> _Member:
     slide, positions = load_slide(source, layer)
     shared = own_genes(slide.counts) if reference is None else match_genes(slide.counts, reference)
     # One pass over the counts finds a damaged file now, while it can still be left out.
-    shared.slide.totals(np.zeros(len(shared.slide.counts.rows), int), 1)
+    shared.slide.gene_totals()
     slide = with_layout(replace(slide, counts=shared.slide.counts), positions, None, None)
     return _Member(slide, shared)
 
@@ -125,7 +125,7 @@ def _first_places(names: pd.Index, wanted: pd.Index) -> Array:
 
 
 def _namings(view: GeneView) -> tuple[pd.Index, ...]:
-    columns = np.unique(view.gene_of, return_index=True)[1][: view.n_genes]
+    columns = view.first_columns()
     return tuple(names[columns].append(pd.Index([""])) for names in view.counts.gene_names)
 
 

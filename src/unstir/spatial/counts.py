@@ -169,6 +169,13 @@ class GeneView:
         part_rows = _BLOCK_ROWS * -(-n_rows // (16 * _BLOCK_ROWS))
         return np.asarray(sum(map_blocks(add_up, n_rows, part_rows, "Reading")))
 
+    def gene_totals(self) -> Array:
+        return np.asarray(self.totals(np.zeros(len(self.counts.rows), int), 1)[0])
+
+    def first_columns(self) -> Array:
+        """For each gene, the first of its columns."""
+        return np.unique(self.gene_of, return_index=True)[1][: self.n_genes]
+
     def take(self, chosen: Array) -> Array:
         """The rows `chosen`, in that order, as a dense array."""
         is_chosen = np.zeros(len(self.counts.rows), bool)

@@ -15,7 +15,8 @@ from unstir.engine.blocks import map_items
 from unstir.engine.families import NegativeBinomial
 from unstir.engine.rows import proportions_of, solve_rows
 from unstir.errors import listing
-from unstir.spatial.learning import with_background
+from unstir.spatial.evidence import AVERAGE_SHARE, variance_ratio
+from unstir.spatial.learning import overall_profile, with_background
 from unstir.spatial.model import SlideModel
 from unstir.spatial.panel import Panel
 from unstir.spatial.platform import Gains
@@ -44,9 +45,9 @@ class _Factors(NamedTuple):
 def add_missing_types(panel: Panel, sample: Array, gains: Gains) -> tuple[Panel, Gains]:
     """Add types named "Unknown 1" and so on, for as long as each is worth its place."""
     known, n_known = panel.reference, len(panel.reference.types)
-    start = with_background(proportions_of(known.means * gains.factors), sample, gains.spread)
+    overall = overall_profile(sample)
+    start = with_background(proportions_of(known.means * gains.factors), overall, gains.spread)
     current = _alternate(sample, _Factors(start, np.ones(start.shape[1]), start, 0), n_known, 8)
-    overall = proportions_of(sample.sum(axis=0) + 0.5)
     explained = (
         _alternate(sample, current._replace(profiles=overall[None]), 0, 1).loss - current.loss
     )
@@ -101,7 +102,7 @@ def _with_one_more(sample: Array, current: _Factors, n_known: int) -> _Factors:
 def _alternate(sample: Array, start: _Factors, n_known: int, rounds: int) -> _Factors:
     """Update in turn the spots' weights, the known profiles' gains, and the other profiles."""
     profiles, gains, depth = start.profiles.astype(np.float32), start.gains, sample.sum(axis=1)
-    overall = proportions_of(sample.sum(axis=0) + 0.5)
+    overall = overall_profile(sample)
     for _ in range(rounds):
         fit = solve_rows(sample, profiles, _FAMILY, depth=depth, tolerance=0.3)
         amounts = (depth[:, None] * fit.weights).astype(np.float32)
@@ -121,8 +122,8 @@ def _standardised(sample: Array, shares: Array, profiles: Array) -> tuple[Array,
     depth, profiles = sample.sum(axis=1, keepdims=True), profiles.astype(np.float32)
     fitted = depth * shares.astype(np.float32) @ profiles
     pattern = fitted - depth * (shares.mean(axis=0).astype(np.float32) @ profiles)
-    mean = fitted - 0.25 * pattern + 1e-9
-    scale = 1 / np.sqrt(mean + 0.05 * mean**2)
+    mean = fitted - AVERAGE_SHARE * pattern + 1e-9
+    scale = 1 / np.sqrt(mean * variance_ratio(mean))
     return np.clip((sample - fitted) * scale, -5, 5), float(np.square(pattern * scale).sum())
 
 

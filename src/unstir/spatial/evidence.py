@@ -14,7 +14,7 @@ from unstir.engine.jit import inline, lean_kernel
 from unstir.engine.vector import at_most, combine, copy, project, weighted_gram
 
 # A first fit may wrongly leave a type out, so variances assume a share of the slide's average.
-_AVERAGE_SHARE = 0.25
+AVERAGE_SHARE = 0.25
 _EXTRA_VARIANCE = 0.05  # as in a negative binomial; the directions carry the rest
 _OUTLYING = 25.0  # a squared residual beyond this many variances counts for less
 
@@ -77,7 +77,7 @@ def _weigh_genes(counts: Array, fitted: Array, typical: Array, used: Array, weig
     real = weight.dtype.type
     total: float = real(0)
     for g in range(len(weight)):
-        mean = fitted[g] + real(_AVERAGE_SHARE) * (typical[g] - fitted[g])
+        mean = fitted[g] + real(AVERAGE_SHARE) * (typical[g] - fitted[g])
         information = negative_binomial_terms(counts[g], mean, real(_EXTRA_VARIANCE))[3] * used[g]
         square = (counts[g] - fitted[g]) * (counts[g] - fitted[g]) * information
         # A single count is never an outlier, however small its mean.

@@ -71,7 +71,7 @@ def match_genes(slide: Counts, reference: Counts) -> SharedGenes:
         if len(repeated := own[own.duplicated() & (gene_of >= 0)].unique()):
             log.warning("%s repeats %s; their counts were added.", counts.source, listing(repeated))
         views.append(GeneView(counts, np.where(gene_of < 0, len(keys), gene_of), len(keys)))
-    first_column = np.unique(views[0].gene_of, return_index=True)[1][: len(keys)]
+    first_column = views[0].first_columns()
     return SharedGenes(views[0], views[1], pair[0][0].gene_names[0][first_column].astype(str))
 
 
@@ -137,9 +137,7 @@ def informative_genes(expected: Array, uncertainty: Array, most: int = MOST_GENE
 def top_markers(profiles: pd.DataFrame, n: int) -> list[pd.Index]:
     """For each type, the genes in which it stands out most from all the others."""
     values = profiles.to_numpy()
-    second, first = (
-        np.partition(values, -2, axis=0)[-2:] if len(values) > 1 else (0 * values, values)
-    )
+    second, first = np.partition(values, -2, axis=0)[-2:]
     rival = np.where(values == first, second, first)
     lead = (values - rival) / (values + rival + values.mean())
     return [profiles.columns[np.argsort(-row, kind="stable")[:n]] for row in lead]

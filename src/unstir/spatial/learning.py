@@ -26,8 +26,8 @@ def learn_model(sample: Array, reference: TypeMeans, gains: Gains, directions: A
     """`sample` holds spots with counts, in random order."""
     seen, depth = reference.means * gains.factors, sample.sum(axis=1)
     anchor, even = proportions_of(seen), np.full(len(seen), 1 / len(seen))
-    overall = proportions_of(sample.sum(axis=0, dtype=float) + 0.5)
-    anchor = with_background(anchor, sample, gains.spread)
+    overall = overall_profile(sample)
+    anchor = with_background(anchor, overall, gains.spread)
     model = SlideModel(
         anchor, directions[:0], PoissonLognormal(0.4), even, even, even, float(np.median(depth))
     )
@@ -40,8 +40,11 @@ def learn_model(sample: Array, reference: TypeMeans, gains: Gains, directions: A
     return _with_composition(model, sample, model.first_fit(sample).proportions, seen.sum(axis=1))
 
 
-def with_background(profiles: Array, sample: Array, platform_spread: float) -> Array:
-    overall = proportions_of(sample.sum(axis=0, dtype=float) + 0.5)
+def overall_profile(sample: Array) -> Array:
+    return proportions_of(sample.sum(axis=0, dtype=float) + 0.5)
+
+
+def with_background(profiles: Array, overall: Array, platform_spread: float) -> Array:
     return np.asarray(profiles + _BACKGROUND * min(platform_spread, 1) * (overall - profiles))
 
 

@@ -42,7 +42,7 @@ class Panel(NamedTuple):
 
 def usable_genes(shared: SharedGenes, settings: Settings) -> tuple[Array, Array]:
     """The slide's total for each gene, and which genes have counts and may be used."""
-    totals = shared.slide.totals(np.zeros(len(shared.slide.counts.rows), int), 1)[0]
+    totals = shared.slide.gene_totals()
     given = settings.genes
     wanted = ~follows_the_protocol(shared.names) if given is None else given_genes(shared, given)
     return totals, wanted & (totals > 0)

@@ -65,9 +65,10 @@ def run_pipeline(slide: Slide, panel: Panel, settings: Settings) -> Deconvolutio
                 model, edges, spots[:TUNING_SPOTS], fits.mean
             )
             smoothing = tuned_smoothing(tuning["smoothing"])
-        smoothed, reached = smooth(edges, *released(fits.mean, fits.variance, smoothing), smoothing)
-        converged &= reached
-        fits = fits._replace(mean=smoothed * (fits.mean > 0) if settings.max_types else smoothed)
+        if smoothing:
+            mean, reached = smooth(edges, *released(fits.mean, fits.variance, smoothing), smoothing)
+            converged &= reached
+            fits = fits._replace(mean=mean * (fits.mean > 0) if settings.max_types else mean)
     elif smoothing:
         raise InputError("Smoothing needs neighbours; give coordinates or an adjacency.")
     chosen = {

@@ -8,6 +8,11 @@ from numbers import Integral, Real
 from unstir.errors import InputError
 
 PLATFORMS = ("auto", "cvae", "none")
+STRONGEST_SMOOTHING = 1e4
+
+
+def has_cvae() -> bool:
+    return bool(find_spec("jax") and find_spec("optax"))
 
 
 @dataclass(frozen=True)
@@ -25,11 +30,11 @@ class Settings:
     def __post_init__(self) -> None:
         if self.platform not in PLATFORMS:
             raise InputError(f"platform must be one of {PLATFORMS}, not {self.platform!r}.")
-        if self.platform == "cvae" and not (find_spec("jax") and find_spec("optax")):
+        if self.platform == "cvae" and not has_cvae():
             raise InputError('The CVAE needs JAX; run pip install ".[cvae]" in a clone of unstir.')
         limits = {
             "selection": (0, 1),
-            "smoothing": (0, 1e4),
+            "smoothing": (0, STRONGEST_SMOOTHING),
             "max_types": (1, 300),
             "seed": (0, 2**63),
         }

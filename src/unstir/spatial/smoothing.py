@@ -4,7 +4,7 @@ For each type it minimises
 
     sum over spots of (v - mean)^2 / (2 variance) + strength * sum over edges of A (v - v')^2,
 
-with the v >= 0 and the edge weights A scaled so that an average spot's add up to 1.
+with v >= 0 and the edge weights A scaled so that an average spot's add up to 1.
 """
 
 from typing import NamedTuple

@@ -87,7 +87,8 @@ class HeldOutGenes:
 
         def score(task: tuple[int, float]) -> Array:
             half, strength = task
-            _, _, precision, shift = self._folds[half]
+            fold = self._folds[half]
+            precision, shift = fold.held_out_precision, fold.held_out_shift
             w = proportions_of(shares(strength, half))
             return np.asarray((w * ((precision @ w[..., None])[..., 0] / 2 - shift)).sum(axis=1))
 
