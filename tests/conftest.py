@@ -1,10 +1,12 @@
 import subprocess
 import sys
+from itertools import count
 from pathlib import Path
 
 import pytest
 
 from unstir.cli import main
+from unstir.io import resume
 
 
 @pytest.fixture(scope="session")
@@ -35,3 +37,22 @@ def run_python():
         return subprocess.run(command, capture_output=True, text=True, check=True)
 
     return run
+
+
+@pytest.fixture
+def interrupt_after(monkeypatch):
+    """Make the next command stop, as if by Ctrl-C, once it has saved `n` items of a batch."""
+    save = resume.save_data
+
+    def arm(n):
+        saves = count(1)
+
+        def save_and_stop(value, path):
+            save(value, path)
+            if next(saves) == n:
+                raise KeyboardInterrupt
+
+        monkeypatch.setattr(resume, "_SAVE_EVERY", 0)
+        monkeypatch.setattr(resume, "save_data", save_and_stop)
+
+    return arm

@@ -14,6 +14,7 @@ from unstir.engine.blocks import tracker, use_threads
 from unstir.engine.scheduler import use_scheduler
 from unstir.errors import InputError, listing
 from unstir.io.output import OutputFolder
+from unstir.io.resume import keeping_progress
 from unstir.report.page import Page
 
 log = logging.getLogger("unstir")
@@ -83,6 +84,8 @@ def running(
     with ExitStack() as stack:
         names = writes if is_shared else ["report.html", *writes]
         folder = stack.enter_context(OutputFolder(output, command, names, paths, is_shared))
+        decisive = {name: value for name, value in settings.items() if name != "threads"}
+        stack.enter_context(keeping_progress(folder.progress, [command, inputs, decisive], paths))
         stack.enter_context(use_threads(threads))
         stack.enter_context(use_scheduler(scheduler))
         stack.callback(log.setLevel, log.level)

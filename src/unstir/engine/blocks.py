@@ -64,25 +64,37 @@ def blocks_of(n_rows: int, block_rows: int) -> list[slice]:
 
 
 def map_items(
-    work: Callable[[Item], Result], items: Sequence[Item], label: str | None = None
+    work: Callable[[Item], Result],
+    items: Sequence[Item],
+    label: str | None = None,
+    on_result: Callable[[Result], None] | None = None,
 ) -> list[Result]:
     """Apply `work` to each item, in parallel where it releases the GIL. Nested calls are serial.
 
-    With a `label`, the command line shows a progress bar.
+    With a `label`, the command line shows a progress bar. `on_result` sees each result in order.
     """
-    track = tracker.get()
-
-    def collect(results: Iterable[Result]) -> list[Result]:
-        return list(track(results, len(items), label) if track and label else results)
-
     threads = min(thread_count(), len(items))
     if threads <= 1:
-        return collect(map(work, items))
+        return collect(map(work, items), len(items), label, on_result)
     pool = ThreadPoolExecutor(threads, initializer=_threads.set, initargs=(1,))
     try:
-        return collect(pool.map(work, items))
+        return collect(pool.map(work, items), len(items), label, on_result)
     finally:
-        pool.shutdown(cancel_futures=True)  # so that Ctrl-C waits for running blocks only
+        pool.shutdown(cancel_futures=True)  # so that an error waits for running blocks only
+
+
+def collect(
+    results: Iterable[Result],
+    total: int,
+    label: str | None,
+    on_result: Callable[[Result], None] | None,
+) -> list[Result]:
+    track, collected = tracker.get(), []
+    for result in track(results, total, label) if track and label else results:
+        collected.append(result)
+        if on_result:
+            on_result(result)
+    return collected
 
 
 def map_blocks(

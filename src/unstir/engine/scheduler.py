@@ -11,7 +11,7 @@ from importlib.util import find_spec
 from typing import Any, TypeVar
 
 from unstir import __version__
-from unstir.engine.blocks import be_serial, map_items, tracker
+from unstir.engine.blocks import be_serial, collect, map_items
 from unstir.errors import InputError
 
 Item = TypeVar("Item")
@@ -87,7 +87,11 @@ def use_scheduler(scheduler: Any) -> Iterator[None]:
 
 
 def map_anywhere(
-    work: Callable[[Any, Item], Result], data: Any, items: Sequence[Item], label: str | None = None
+    work: Callable[[Any, Item], Result],
+    data: Any,
+    items: Sequence[Item],
+    label: str | None = None,
+    on_result: Callable[[Result], None] | None = None,
 ) -> list[Result]:
     """Like `map_items` with `work(data, item)`, but on the cluster if there is one.
 
@@ -95,8 +99,8 @@ def map_anywhere(
     """
     cluster = _cluster.get()
     if cluster is None or len(items) < 2:
-        return map_items(lambda item: work(data, item), items, label)
-    client, track = cluster.client, tracker.get()
+        return map_items(lambda item: work(data, item), items, label, on_result)
+    client = cluster.client
     if not (n_threads := sum(client.nthreads().values())):
         log.info("Waiting for the cluster's first worker.")
     step = -(-len(items) // (_TASKS_PER_THREAD * max(n_threads, 8)))
@@ -105,20 +109,22 @@ def map_anywhere(
         client.submit(_run, __version__, *shared, _Held(items[i : i + step]), pure=False)
         for i in range(0, len(items), step)
     ]
-    results: list[Result] = []
     try:
-        for future in track(futures, len(futures), label) if track and label else futures:
-            done, messages = future.result()
-            results += done
-            for message in messages:
-                log.warning("%s", message)
+        return collect(_results_of(futures), len(items), label, on_result)
     finally:
         client.cancel(futures)
-    return results
+
+
+def _results_of(futures: list[Any]) -> Iterator[Any]:
+    for future in futures:
+        for result, messages in future.result():
+            for message in messages:
+                log.warning("%s", message)
+            yield result
 
 
 class _Warnings(logging.Handler):
-    """Gathers one thread's warnings, which would otherwise stay in the worker's log."""
+    """Gathers one thread's warnings."""
 
     def __init__(self) -> None:
         super().__init__(logging.WARNING)
@@ -130,12 +136,19 @@ class _Warnings(logging.Handler):
             self.messages.append(record.getMessage())
 
 
-def _run(version: str, work: Any, data: Any, items: _Held) -> tuple[list[Any], list[str]]:
+def with_warnings(
+    work: Callable[[Any, Item], Result], data: Any, item: Item
+) -> tuple[Result, list[str]]:
+    """The result and the warnings that it logged, to repeat them in another process."""
+    log.addHandler(gathered := _Warnings())
+    try:
+        return work(data, item), gathered.messages
+    finally:
+        log.removeHandler(gathered)
+
+
+def _run(version: str, work: Any, data: Any, items: _Held) -> list[tuple[Any, list[str]]]:
     if version != __version__:
         raise InputError(f"A worker has unstir {__version__}, but this computer has {version}.")
     be_serial()
-    log.addHandler(gathered := _Warnings())
-    try:
-        return [work(data, item) for item in items.get()], gathered.messages
-    finally:
-        log.removeHandler(gathered)
+    return [with_warnings(work, data, item) for item in items.get()]

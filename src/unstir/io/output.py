@@ -18,6 +18,7 @@ from xopen import xopen
 from unstir.errors import InputError
 
 RECORD = "run.json"
+UNFINISHED = ".unfinished"
 
 
 class OutputFolder:
@@ -46,6 +47,7 @@ class OutputFolder:
         self.path, self.command = path, command
         self._keeps_earlier = keeps_earlier
         self._inputs = {source.resolve() for source in inputs}
+        self.progress = path / UNFINISHED
         self._check([RECORD, *names])
 
     def __enter__(self) -> Self:
@@ -63,7 +65,7 @@ class OutputFolder:
 
     def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
         shutil.rmtree(self._staging, ignore_errors=True)
-        for folder in self._created:
+        for folder in [self.progress, *self._created]:
             if folder.is_dir() and not any(folder.iterdir()):
                 folder.rmdir()
 
