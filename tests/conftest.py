@@ -34,7 +34,9 @@ def run_command(capsys):
 def run_python():
     def run(code, *arguments):
         command = [sys.executable, "-c", code, *map(str, arguments)]
-        return subprocess.run(command, capture_output=True, text=True, check=True)
+        done = subprocess.run(command, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done
 
     return run
 

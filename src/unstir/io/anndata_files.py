@@ -5,6 +5,9 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+from scipy import sparse
+
+from unstir.io.compressed_rows import check_indices
 from unstir.io.files import reading
 from unstir.io.on_disk import RowsOnDisk, open_store
 
@@ -14,14 +17,16 @@ def read_h5ad(path: Path) -> Any:
 
     with reading(path, "AnnData"), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about repeated names and old layouts; both are handled
-        return anndata.read_h5ad(path)
+        open_store(path)
+        data = anndata.read_h5ad(path)
+    for matrix in (data.X, data.raw and data.raw.X, *data.layers.values(), *data.obsp.values()):
+        if sparse.issparse(matrix):
+            check_indices(matrix, path)
+    return data
 
 
 def open_anndata(path: Path) -> Any:
-    """An .h5ad file or a zarr store, with the attributes of an AnnData but its matrices on disk.
-
-    A matrix that is stored by columns cannot be read by rows, so it is loaded when first used.
-    """
+    """An .h5ad file or a zarr store, with the attributes of an AnnData but its matrices on disk."""
     import anndata
 
     with reading(path, "AnnData"), warnings.catch_warnings():
@@ -34,9 +39,7 @@ def open_anndata(path: Path) -> Any:
 
         def matrix(stored: Any, n_columns: int = len(var)) -> Any:
             kind = None if stored is None else stored.attrs.get("encoding-type")
-            if kind == "csc_matrix":
-                return anndata.io.sparse_dataset(stored)
-            known = kind in ("array", "csr_matrix")
+            known = kind in ("array", "csr_matrix", "csc_matrix")
             return RowsOnDisk(path, stored, (len(obs), n_columns)) if known else None
 
         def spatial(slot: str) -> dict[str, Any]:
@@ -51,4 +54,6 @@ def open_anndata(path: Path) -> Any:
             uns["spatialdata_attrs"] = read(store["uns/spatialdata_attrs"])
         layers = {name: matrix(store["layers"][name]) for name in store.get("layers", ())}
         slots = {"obsm": spatial("obsm"), "obsp": spatial("obsp"), "layers": layers, "uns": uns}
+        for graph in filter(sparse.issparse, slots["obsp"].values()):
+            check_indices(graph, path)
         return SimpleNamespace(X=matrix(store.get("X")), obs=obs, var=var, raw=raw, **slots)

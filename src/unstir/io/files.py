@@ -9,8 +9,10 @@ import charset_normalizer
 from xopen import xopen
 
 from unstir.errors import InputError
+from unstir.io.limits import check_size
 
 _COMPRESSED = (".gz", ".bz2", ".xz")
+_FIRST_BYTES = 1 << 27
 
 
 def file_kind(path: Path) -> str:
@@ -35,8 +37,23 @@ def reading(path: Path, what: str) -> Iterator[None]:
 
 def read_bytes(path: Path) -> bytes:
     """The file's content, decompressed if the content, not the name, calls for it."""
-    with reading(path, "a file"), xopen(io.BytesIO(path.read_bytes()), "rb", threads=0) as stream:
-        return stream.read()
+    with reading(path, "a file"):
+        size = path.stat().st_size
+        check_size(path, size, size)
+        stored = path.read_bytes()
+        packed = io.BytesIO(stored)
+        with xopen(packed, "rb", threads=0) as stream:
+            if stream is packed:
+                return stored
+            content = stream.read(_FIRST_BYTES)
+            size = len(content)
+            if size < _FIRST_BYTES:
+                return content
+            while piece := stream.read(1 << 22):  # a large file is measured before it is held
+                size += len(piece)
+                check_size(path, packed.tell(), size)
+        with xopen(io.BytesIO(stored), "rb", threads=0) as stream:
+            return stream.read(size)
 
 
 def read_text(path: Path) -> str:

@@ -1,16 +1,18 @@
 """Find the table in a text: its delimiter, its header, and where its rows start."""
 
 import csv
-import io
 import re
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice, pairwise
 from typing import NamedTuple
 
+from unstir.io.limits import MOST_COLUMNS
 from unstir.io.numbers import MISSING, looks_numeric
 
 _HEAD_LINES = 40
+_HEAD_CHARACTERS = 4_000_000
 _HEAD_CELLS = 200  # enough of a wide row to tell what it is
 _LINE_START = re.compile(r"(?:[^,;\t|]*[,;\t|]){24}[^,;\t|]*|.{0,400}")
 
@@ -34,7 +36,7 @@ class Layout:
 
 
 def find_delimiter(text: str) -> str:
-    head = text[:4_000_000].split("\n", _HEAD_LINES)[:_HEAD_LINES]
+    head = text[:_HEAD_CHARACTERS].split("\n", _HEAD_LINES)[:_HEAD_LINES]
     # Titles sit above the table, so the later lines speak for it.
     lines = [line for line in head if line.strip(",;\t| ")][-6:]
     sample = "\n".join(_LINE_START.findall(line.strip(" "))[0] for line in lines)
@@ -93,15 +95,26 @@ def find_layout(text: str, delimiter: str, header: bool | None) -> Layout | None
 
 
 def _head(text: str, delimiter: str) -> list[_Line]:
-    stream = io.StringIO(text[:8_000_000])
-    reader = csv.reader(iter(stream.readline, ""), delimiter=delimiter, skipinitialspace=True)
+    end = 0
+
+    def raw_lines() -> Iterator[str]:
+        nonlocal end
+        while end < len(text):
+            first, end = end, text.find("\n", end) + 1 or len(text)
+            if text.count(delimiter, first, end) > MOST_COLUMNS:
+                raise ValueError(f"it has more than {MOST_COLUMNS:,} columns, the limit")
+            yield text[first:end]
+
+    reader = csv.reader(raw_lines(), delimiter=delimiter, skipinitialspace=True)
     lines, start = [], 0
     for row in islice(reader, _HEAD_LINES):
         cells = [cell.strip() for cell in row]
         extent = next((j + 1 for j in reversed(range(len(cells))) if cells[j]), 0)
         if extent:
-            lines.append(_Line(cells, extent, start, stream.tell()))
-        start = stream.tell()
+            lines.append(_Line(cells, extent, start, end))
+        if len(lines) > 6 and end > _HEAD_CHARACTERS:
+            break
+        start = end
     return lines
 
 

@@ -1,69 +1,93 @@
 """Matrices that stay in their HDF5 file or zarr store, and are read a block of rows at a time."""
 
-from functools import cached_property
+import math
+import threading
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from unstir.engine.arrays import Matrix
+from unstir.engine.arrays import Array, Matrix
 from unstir.errors import InputError
+from unstir.io.compressed_rows import CompressedRows, transposed
 from unstir.io.files import reading
+from unstir.io.limits import ALWAYS_UNPACKED, check_expansion
+
+_PROBED_VALUES = 100_000
 
 
 class RowsOnDisk:
-    """A dense array, or a group with the three arrays of CSR. It takes row slices only."""
+    """A dense array, or a group with the three arrays of CSR or CSC. It takes row slices only.
+
+    A matrix that is stored by columns is turned into a temporary file when first read.
+    """
 
     def __init__(self, path: Path, stored: Any, shape: tuple[int, int]) -> None:
-        self.path, self.shape, self._name = path, shape, stored.name
-        self._starts = None if hasattr(stored, "shape") else stored["indptr"][:].astype(np.int64)
-        if self._starts is None:
-            self._values, is_whole = stored, tuple(stored.shape) == shape
-        else:
-            self._values, self._columns = stored["data"], stored["indices"]
-            n_stored = min(self._values.shape[0], self._columns.shape[0])
-            bounds = np.concatenate([[0], self._starts, [n_stored]])
-            is_whole = len(self._starts) == shape[0] + 1 and bool((np.diff(bounds) >= 0).all())
-        if not is_whole:
-            raise InputError(f"{path} is damaged: its matrix does not fit its rows and columns.")
+        self.__setstate__((path, stored.name, shape))
+        self._open(stored)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """A copy, such as a cluster's worker gets, opens the file for itself."""
-        return _Unopened, (self.path.resolve(), self._name, self.shape)
+    def __getstate__(self) -> tuple[Path, str, tuple[int, int]]:
+        return self.path.resolve(), self._name, self.shape
+
+    def __setstate__(self, state: tuple[Path, str, tuple[int, int]]) -> None:
+        # A worker's copy opens the file when first read: an error now would not reach the user.
+        self.path, self._name, self.shape = state
+        self._source: Any = None
+        self._lock = threading.Lock()
+
+    def _open(self, stored: Any) -> None:
+        self._is_by_columns = stored.attrs.get("encoding-type") == "csc_matrix"
+        if hasattr(stored, "shape"):
+            source, is_whole = stored, tuple(stored.shape) == self.shape
+        else:
+            n_lines, width = self.shape[::-1] if self._is_by_columns else self.shape
+            starts = stored["indptr"][:].astype(np.int64)
+            source = CompressedRows(stored["data"], stored["indices"], starts, width)
+            n_stored = min(source.values.shape[0], source.columns.shape[0])
+            bounds = np.concatenate([[0], starts, [n_stored]])
+            is_whole = len(starts) == n_lines + 1 and bool((np.diff(bounds) >= 0).all())
+        if not is_whole:
+            raise InputError(
+                f"{self.path} is damaged: its matrix does not fit its rows and columns."
+            )
+        self._source = source
 
     def __getitem__(self, rows: slice) -> Matrix:
-        first, stop, _ = rows.indices(self.shape[0])
+        with self._lock:
+            if self._source is None:
+                with reading(self.path, "a matrix"):
+                    self._open(open_store(self.path)[self._name.lstrip("/")])
+            if self._is_by_columns:
+                self._source, self._is_by_columns = transposed(self._source, self.path), False
         with reading(self.path, "a matrix"):
-            if self._starts is None:
-                return self._values[first:stop]
-            starts = self._starts[first : stop + 1]
-            stored = slice(int(starts[0]), int(starts[-1]))
-            arrays = self._values[stored], self._columns[stored], starts - starts[0]
-            return sparse.csr_array(arrays, (stop - first, self.shape[1]))
+            return self._source[slice(*rows.indices(self.shape[0])[:2])]
+
+    def first_values(self) -> Array:
+        """Enough to tell counts from other values, without turning the matrix."""
+        with reading(self.path, "a matrix"):
+            if isinstance(self._source, CompressedRows):
+                return np.asarray(self._source.values[:_PROBED_VALUES])
+            return np.asarray(self._source[: max(64, _PROBED_VALUES // self.shape[1])]).ravel()
 
 
 def open_store(path: Path) -> Any:
-    """The root group of an HDF5 file, or of a zarr store if the path is a folder."""
+    """The root group of an HDF5 file, or of a zarr store if the path is a folder.
+
+    Both formats fill in what an array lacks, so a small file can claim any size; that is refused.
+    """
     if path.is_dir():
         import zarr
 
-        return zarr.open_group(path, mode="r")
-    import h5py
+        root: Any = zarr.open_group(path, mode="r")
+        members = [member for _, member in root.members(max_depth=None)]
+    else:
+        import h5py
 
-    return h5py.File(path)
-
-
-class _Unopened:
-    """Opens when first read: an error while a task is unpacked would not reach the user."""
-
-    def __init__(self, path: Path, name: str, shape: tuple[int, int]) -> None:
-        self.path, self.shape, self._name = path, shape, name
-
-    @cached_property
-    def _opened(self) -> RowsOnDisk:
-        with reading(self.path, "a matrix"):
-            return RowsOnDisk(self.path, open_store(self.path)[self._name.lstrip("/")], self.shape)
-
-    def __getitem__(self, rows: slice) -> Matrix:
-        return self._opened[rows]
+        root, members = h5py.File(path), []
+        root.visititems(lambda _, member: members.append(member))
+    arrays = [member for member in members if getattr(member, "shape", None)]
+    claimed = sum(math.prod(array.shape) * array.dtype.itemsize for array in arrays)
+    if claimed > ALWAYS_UNPACKED:
+        files = path.rglob("*") if path.is_dir() else [path]
+        check_expansion(path, sum(file.stat().st_size for file in files), claimed)
+    return root

@@ -3,6 +3,7 @@
 import logging
 import re
 import unicodedata
+import zipfile
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from unstir.engine.arrays import Array
 from unstir.errors import InputError
 from unstir.io.files import file_kind, read_text, reading
 from unstir.io.layout import Layout, find_delimiter, find_layout
+from unstir.io.limits import check_size
 from unstir.io.numbers import MISSING, parse_numbers
 
 log = logging.getLogger(__name__)
@@ -107,6 +109,10 @@ def _locate(path: Path, header: bool | None) -> tuple[str, Layout]:
 
 def _workbook_as_text(path: Path) -> str:
     with reading(path, "a workbook"):
+        if zipfile.is_zipfile(path):
+            with zipfile.ZipFile(path) as archive:
+                unpacked = sum(member.file_size for member in archive.infolist())
+            check_size(path, path.stat().st_size, unpacked)
         sheets = pd.read_excel(
             path, None, header=None, dtype=object, na_filter=False, engine="calamine"
         )
@@ -155,9 +161,11 @@ def _split_numbers(path: Path, text: str, layout: Layout, first: int) -> tuple[p
     if layout.delimiter != ";":  # there, 1.234 may mean 1234
         try:
             table = _split(path, text, layout, first)
-            batches = table.select(range(first, layout.width)).to_batches()
-            blocks = [batch.to_tensor(null_to_nan=True).to_numpy() for batch in batches]
-            return table, np.concatenate(blocks)
+            values, row = np.empty((len(table), layout.width - first)), 0
+            for batch in table.select(range(first, layout.width)).to_batches():
+                values[row : row + len(batch)] = batch.to_tensor(null_to_nan=True).to_numpy()
+                row += len(batch)
+            return table, values
         except pa.ArrowInvalid:
             pass  # some cell is not a plain number, so look at each one
     with reading(path, "a table"):
@@ -174,7 +182,14 @@ def _split_numbers(path: Path, text: str, layout: Layout, first: int) -> tuple[p
 
 
 def _read_parquet(path: Path) -> pd.DataFrame:
+    import pyarrow.parquet
+
     with reading(path, "parquet"):
+        if path.is_file():
+            about = pyarrow.parquet.read_metadata(path)
+            groups = [about.row_group(i) for i in range(about.num_row_groups)]
+            sizes = (max(g.total_byte_size, 8 * g.num_rows * g.num_columns) for g in groups)
+            check_size(path, path.stat().st_size, sum(sizes))
         return pd.read_parquet(path).rename(columns=str)
 
 

@@ -1,0 +1,63 @@
+import gzip
+import pickle
+
+import anndata
+import h5py
+import numpy as np
+import pytest
+import scipy.io
+from scipy import sparse
+
+from unstir.errors import InputError
+from unstir.io.anndata_files import open_anndata, read_h5ad
+from unstir.io.matrix_market import has_10x_names, read_10x, read_market
+
+COUNTS = np.random.default_rng(0).poisson(0.4, (60, 25)).astype(np.float32)
+COUNTS[:7], COUNTS[:, -3:] = 0, 0
+
+
+@pytest.mark.parametrize("entries", [1, 37, 10**6])
+@pytest.mark.parametrize("name", ["a.h5ad", "a.zarr"])
+def test_columns_on_disk_read_as_rows(tmp_path, monkeypatch, name, entries):
+    monkeypatch.setattr("unstir.io.compressed_rows._PART_ENTRIES", entries)
+    data = anndata.AnnData(sparse.csc_matrix(COUNTS))
+    (data.write_h5ad if name.endswith("h5ad") else data.write_zarr)(tmp_path / name)
+    matrix = open_anndata(tmp_path / name).X
+    np.testing.assert_array_equal(matrix.first_values(), data.X.data)
+    for copy in (matrix, pickle.loads(pickle.dumps(matrix))):
+        for rows in (slice(0, 5), slice(3, 40), slice(50, 512), slice(None, 64)):
+            np.testing.assert_array_equal(copy[rows].toarray(), COUNTS[rows])
+
+
+def test_an_index_outside_the_matrix_is_refused(tmp_path):
+    anndata.AnnData(sparse.csc_matrix(COUNTS)).write_h5ad(path := tmp_path / "a.h5ad")
+    with h5py.File(path, "r+") as file:
+        file["X/indices"][5] = 10**9
+    for read in (read_h5ad, lambda path: open_anndata(path).X[:5]):
+        with pytest.raises(InputError, match="points outside"):
+            read(path)
+
+
+def write_10x(folder, prefix, counts):
+    scipy.io.mmwrite(folder / f"{prefix}matrix.mtx", sparse.coo_array(counts))
+    genes = "".join(f"id{i}\t{prefix}gene{i}\n" for i in range(len(counts)))
+    (folder / f"{prefix}genes.tsv.gz").write_bytes(gzip.compress(genes.encode()))
+    barcodes = "".join(f'"cell {j}"\n' for j in range(counts.shape[1]))
+    (folder / f"{prefix}barcodes.tsv").write_text(barcodes)
+
+
+def test_a_10x_matrix_finds_its_own_names(tmp_path):
+    write_10x(tmp_path, "a_", COUNTS)
+    assert read_10x(tmp_path)[0].shape == COUNTS.shape
+    write_10x(tmp_path, "b_", COUNTS[10:20])
+    matrix, features, barcodes = read_10x(tmp_path / "b_matrix.mtx")
+    np.testing.assert_array_equal(matrix.toarray(), COUNTS[10:20])
+    assert [names[1] for names in (*features, barcodes)] == ["id1", "b_gene1", "", "cell 1"]
+    with pytest.raises(InputError, match=r"one file like matrix\.mtx, not 2"):
+        read_10x(tmp_path)
+    (tmp_path / "b_barcodes.tsv").write_text("one\n")
+    with pytest.raises(InputError, match="10 features and 1 barcodes"):
+        read_10x(tmp_path / "b_matrix.mtx")
+    (tmp_path / "b_barcodes.tsv").unlink()
+    assert [has_10x_names(tmp_path / f"{x}_matrix.mtx") for x in "ab"] == [True, False]
+    assert read_market(tmp_path / "b_matrix.mtx").shape == (10, 25)
