@@ -42,7 +42,7 @@ def test_a_slide_gives_the_local_result(client, tmp_path, on_disk):
 
 
 def test_an_nmf_gives_the_local_result(client, monkeypatch):
-    monkeypatch.setattr("unstir.engine.rows._FEWEST_BLOCKS_TO_SEND", 2)
+    monkeypatch.setattr("unstir.engine.passes._FEWEST_BLOCKS_TO_SEND", 2)
     rng = np.random.default_rng(0)
     counts = rng.poisson(rng.gamma(1, 2, (5000, 3)) @ rng.gamma(1, 2, (3, 20)))
     model = BestRankNMF(3, family="poisson", tol=0.1)

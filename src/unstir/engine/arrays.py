@@ -1,5 +1,6 @@
 """Array types, and memory laid out for vector instructions."""
 
+import math
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -18,7 +19,7 @@ def padded(length: int) -> int:
 
 def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     """Zeros that start on a cache line; unaligned vector loads cost twice as much."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    size = math.prod(shape) * np.dtype(dtype).itemsize
     raw = np.zeros(size + _CACHE_LINE, np.uint8)
     start = -raw.ctypes.data % _CACHE_LINE
     return raw[start : start + size].view(dtype).reshape(shape)

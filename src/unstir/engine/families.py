@@ -15,7 +15,6 @@ from unstir.engine.family_kernels import (
     NEGATIVE_BINOMIAL,
     POISSON,
     POISSON_LOGNORMAL,
-    Entries,
     PackedFamily,
     evaluate,
     new_entries,
@@ -107,7 +106,7 @@ class Family:
     def terms(self, observed: Array, mean: Array) -> EntryTerms:
         """Loss and derivatives of each entry, in float32 if both inputs are."""
         observed, mean = np.broadcast_arrays(observed, mean)
-        entries: Entries = new_entries(mean.size, np.result_type(observed, mean, np.float32))
+        entries = new_entries(mean.size, np.result_type(observed, mean, np.float32))
         entries.observed[:], entries.mean[:], entries.weight[:] = observed.ravel(), mean.ravel(), 1
         evaluate(self.packed(entries.observed), entries, mean.size)
         return EntryTerms(*(getattr(entries, x).reshape(mean.shape) for x in EntryTerms._fields))

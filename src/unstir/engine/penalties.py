@@ -107,7 +107,8 @@ def add_penalty_curvature(
     penalty: PackedPenalty, row: int, weights: Array, parts: Array, hessian: Array
 ) -> None:
     """Add the Gauss-Newton curvature among `parts`, which is never negative."""
-    on_weights, on_proportions = penalty.quadratic[row, _WEIGHTS], penalty.quadratic[row, 1]
+    on_weights = penalty.quadratic[row, _WEIGHTS]
+    on_proportions = penalty.quadratic[row, _PROPORTIONS]
     inverse, _, square = _proportion_sums(weights, weights)
     scale = 2 * on_proportions * inverse * inverse
     for j in parts:

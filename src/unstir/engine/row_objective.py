@@ -91,10 +91,8 @@ def load_row(
 ) -> Layout:
     values = block.values[block.starts[i] : block.starts[i + 1]]
     columns = block.columns[block.starts[i] : block.starts[i + 1]]
-    is_sparse, is_weighted = (
-        len(block.columns) > 0 or len(values) == 0,
-        len(block.entry_weights) > 0,
-    )
+    is_sparse = len(block.columns) > 0 or len(values) == 0
+    is_weighted = len(block.entry_weights) > 0
     depth = float(block.depth[i])
     row.linear[:] = 0
     is_mostly_zero = is_sparse and 2 * len(values) < dictionary.n_columns

@@ -1,26 +1,29 @@
 """Nonnegative regression of many rows on one dictionary."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 import numpy as np
 from scipy import sparse
 
 from unstir.engine.arrays import Array, Matrix, aligned_zeros, dense, kernel_ready, padded
-from unstir.engine.blocks import blocks_of, map_items, use_threads
+from unstir.engine.blocks import use_threads
 from unstir.engine.criteria import price
 from unstir.engine.families import Family, Gaussian, Poisson, QuasiPoisson
 from unstir.engine.newton import new_newton
+from unstir.engine.passes import map_pass, stored_rows
 from unstir.engine.penalties import Penalty, pack_penalties
 from unstir.engine.row_kernel import Solution, Task, select_in_block, solve_block
-from unstir.engine.row_objective import Block, Dictionary, new_row
-from unstir.engine.scheduler import map_anywhere
+from unstir.engine.row_objective import Block, Dictionary, Row, new_row
 from unstir.engine.subsets import new_search
 from unstir.errors import InputError
 
-_WORK_PER_BLOCK = 3_000_000  # entries times parts: a few milliseconds
-_FEWEST_BLOCKS_TO_SEND = 64  # a cluster would take longer to hand out fewer than to solve them
+_WORK_PER_BLOCK = 6_000_000  # entries times parts: a few milliseconds
+_MOST_BLOCK_ROWS = 2048
+
+EntryWeights = Callable[[slice], Array]  # for a block of rows: a row for each, or one for all
 
 
 @dataclass(frozen=True)
@@ -73,7 +76,7 @@ def solve_rows(
     *,
     depth: Array | float | Literal["total"] = 1.0,
     allowed: Array | None = None,
-    entry_weights: Array | None = None,
+    entry_weights: Array | EntryWeights | None = None,
     penalties: Sequence[Penalty] = (),
     subset: BestSubset | None = None,
     start: Array | None = None,
@@ -100,6 +103,7 @@ def solve_rows(
         The other weights are zero.
     entry_weights : (n_columns,) or (n_rows, n_columns)
         A mask of the entries to use, or a weight for each one's loss. Unused entries may be NaN.
+        A function of a slice of rows may lay them out, a block at a time.
     start : (n_rows, n_parts)
         By default a weighted least-squares fit. With `max_iter=0` it is only scored.
     restarts, seed
@@ -116,47 +120,44 @@ def solve_rows(
     if dictionary.shape[1] != data.shape[1]:
         raise InputError(f"The data have {data.shape[1]} columns, the parts {dictionary.shape[1]}.")
     dtype = np.dtype(np.float32 if dictionary.dtype == np.float32 else np.float64)
-    if entry_weights is not None:
-        entry_weights = np.atleast_2d(entry_weights)
-    allowed_parts = np.broadcast_to(True if allowed is None else allowed, shape)
-    random_starts = np.random.default_rng(seed).dirichlet(np.full(n_parts, 0.3), restarts)
-    weights = np.zeros(shape) if start is None else np.maximum(start, 0.0) * allowed_parts
-    if held is not None:
-        if start is None or restarts:
-            raise InputError("Held weights need a start, and rule out restarts.")
-        weights, allowed_parts = np.where(held, start, weights), allowed_parts & ~held
+    if entry_weights is not None and not callable(entry_weights):
+        entry_weights = partial(_weights_of, np.atleast_2d(entry_weights))
+    if held is not None and (start is None or restarts):
+        raise InputError("Held weights need a start, and rule out restarts.")
     is_linked = family.link != "identity"
-    if start is None and is_linked:  # least squares on the scale of the link
-        linked = family.link_of(family.safe_mean(np.nan_to_num(dense(data))))
-        start = weights = solve_rows(
-            linked,
-            dictionary,
-            Gaussian(),
-            depth=1.0 if isinstance(depth, str) else depth,
-            allowed=allowed,
-            entry_weights=entry_weights,
-        ).weights
-    has_start, n_columns = start is not None, data.shape[1]
+    if start is None and is_linked:
+        start = _linked_start(data, dictionary, family, depth, allowed, entry_weights)
+    random_starts = np.zeros((0, n_parts))
+    if restarts:
+        random_starts = np.random.default_rng(seed).dirichlet(np.full(n_parts, 0.3), restarts)
+    n_columns = data.shape[1]
+    idle: list[Row] = []  # scratch space is as long as a row, so blocks hand it on
 
-    def solve(data: Matrix, rows: slice) -> Solution:
-        block = _block_of(data, rows, entry_weights, depth, dtype)
+    def solve(given: tuple[Matrix, EntryWeights | None], rows: slice) -> Solution:
+        block = _block_of(*given, rows, depth, dtype)
+        weights, movable = _opening(start, allowed, held, shape, rows)
         task = Task(
             block,
             shared,
             family.packed(block.values),
             pack_penalties(penalties, rows, shape),
-            kernel_ready(allowed_parts[rows], bool),
-            has_start,
+            movable,
+            start is not None,
             random_starts,
         )
-        solution = _blank(weights[rows], with_information, max_iter)
-        row, newton = new_row(shared), new_newton(n_parts, dtype, tolerance, max_iter)
+        solution = _blank(weights, with_information, max_iter)
+        try:
+            row = idle.pop()
+        except IndexError:
+            row = new_row(shared)
+        newton = new_newton(n_parts, dtype, tolerance, max_iter)
         solve_block(task, row, newton, np.zeros(n_parts), solution)
         if subset:
             charge = price(subset.criterion, n_columns, n_parts) / 2
             cap = n_parts if subset.cap is None else subset.cap
             search = new_search(n_parts, charge, cap, is_linked or held is not None)
             select_in_block(task, row, newton, search, solution)
+        idle.append(row)
         return solution
 
     with use_threads():
@@ -164,24 +165,66 @@ def solve_rows(
         per_row = shared.parts.size
         if sparse.issparse(data) and isinstance(family, Poisson | QuasiPoisson):
             per_row = n_parts * padded(data.nnz // max(n_rows, 1) + 1)
-        blocks = blocks_of(n_rows, int(np.clip(_WORK_PER_BLOCK // per_row, 16, 2048)))
-        if len(blocks) < _FEWEST_BLOCKS_TO_SEND:
-            solutions = map_items(lambda rows: solve(data, rows), blocks)
-        else:
-            solutions = map_anywhere(solve, data, blocks)
-    *columns, histories = zip(
-        _blank(weights[:0], with_information, max_iter), *solutions, strict=True
-    )
+        most_rows = min(_WORK_PER_BLOCK // per_row, _MOST_BLOCK_ROWS)
+        solutions = map_pass(solve, (data, entry_weights), n_rows, most_rows)
+    none = _blank(np.zeros((0, n_parts)), with_information, max_iter)
+    *columns, histories = zip(none, *solutions, strict=True)
     fitted, objective, iterations, converged, *slopes = map(np.concatenate, columns)
     history = np.sum(histories, axis=0)[: iterations.max(initial=0) + 1]
     return RowFit(fitted, objective, iterations, converged, history, *slopes)
+
+
+def _weights_of(weights: Array, rows: slice) -> Array:
+    return weights if len(weights) == 1 else weights[rows]
+
+
+def _linked_start(
+    data: Matrix,
+    dictionary: Array,
+    family: Family,
+    depth: Array | float | str,
+    allowed: Array | None,
+    entry_weights: EntryWeights | None,
+) -> Array:
+    """Least squares on the scale of the link."""
+    return solve_rows(
+        family.link_of(family.safe_mean(np.nan_to_num(dense(data)))),
+        dictionary,
+        Gaussian(),
+        depth=1.0 if isinstance(depth, str) else depth,
+        allowed=allowed,
+        entry_weights=entry_weights,
+    ).weights
+
+
+def _opening(
+    start: Array | None,
+    allowed: Array | None,
+    held: Array | None,
+    shape: tuple[int, int],
+    rows: slice,
+) -> tuple[Array, Array]:
+    """A block's first weights, and which of them may move."""
+    movable = np.ones((rows.stop - rows.start, shape[1]), bool)
+    weights = np.zeros(movable.shape)
+    if start is not None:
+        start = np.broadcast_to(start, shape)[rows]
+        np.maximum(start, 0.0, out=weights)
+    if allowed is not None:
+        movable[:] = np.broadcast_to(allowed, shape)[rows]
+        weights *= movable
+    if held is not None and start is not None:
+        is_held = np.broadcast_to(held, shape)[rows]
+        np.copyto(weights, start, where=is_held)
+        movable &= ~is_held
+    return weights, movable
 
 
 def _blank(start: Array, with_information: bool, max_iter: int) -> Solution:
     n_rows, n_parts = start.shape
     n_kept = n_rows if with_information else 0
     return Solution(
-        np.array(start, np.float64, order="C"),
+        start,
         np.zeros(n_rows),
         np.zeros(n_rows, np.int64),
         np.zeros(n_rows, bool),
@@ -206,36 +249,32 @@ def _shared(dictionary: Array, family: Family, dtype: np.dtype, is_signed: bool)
 
 def _block_of(
     data: Matrix,
+    entry_weights: EntryWeights | None,
     rows: slice,
-    entry_weights: Array | None,
     depth: Array | float | str,
     dtype: np.dtype,
 ) -> Block:
     n_rows, n_columns = rows.stop - rows.start, data.shape[1]
-    weights = np.zeros((0, n_columns))
-    if entry_weights is not None:
-        weights = entry_weights if len(entry_weights) == 1 else entry_weights[rows]
+    weights = np.zeros((0, n_columns)) if entry_weights is None else entry_weights(rows)
     if sparse.issparse(data):
-        part = data[rows] if len(weights) or not data.has_canonical_format else None
-        if part is not None:
-            part.sum_duplicates()
-        source, bounds = (data, rows) if part is None else (part, slice(0, n_rows))
-        starts = source.indptr[bounds.start : bounds.stop + 1].astype(np.int64)
-        stored = slice(starts[0], starts[-1])
-        values, columns, starts = source.data[stored], source.indices[stored], starts - starts[0]
+        if data.has_canonical_format:
+            values, columns, starts = stored_rows(data, rows, data.dtype)
+        else:
+            (part := data[rows]).sum_duplicates()
+            values, columns, starts = stored_rows(part, slice(0, n_rows), data.dtype)
         if len(weights):
             owner = np.repeat(np.arange(n_rows) % len(weights), np.diff(starts))
             values = np.where(weights[owner, columns] > 0, values, 0)
     else:
         values = (np.where(weights > 0, data[rows], 0) if len(weights) else data[rows]).ravel()
-        columns, starts = np.zeros(0), np.arange(n_rows + 1) * n_columns
+        columns, starts = np.zeros(0, np.int32), np.arange(n_rows + 1) * n_columns
     if isinstance(depth, str):
         depths = np.add.reduceat(np.append(values, 0), starts[:-1]) * (np.diff(starts) > 0)
     else:
         depths = np.broadcast_to(depth, data.shape[:1])[rows]
     return Block(
         kernel_ready(values, dtype),
-        kernel_ready(columns, np.int32),
+        columns,
         starts,
         kernel_ready(weights, dtype),
         np.where(depths > 0, depths, 1.0).astype(np.float64),

@@ -153,10 +153,8 @@ def _quadratic_change(
     allowed: Array, weights: Array, dropped: int, added: int, newton: Newton, search: Search
 ) -> float:
     _mark_move(allowed, weights, dropped, added, search.subset)
-    parts, hessian = (
-        newton.moving_parts[: list_set(search.subset, newton.moving_parts)],
-        search.hessian,
-    )
+    parts = newton.moving_parts[: list_set(search.subset, newton.moving_parts)]
+    hessian = search.hessian
     k = min(dropped, len(weights) - 1)
     lost = weights[k] if dropped == k else 0.0
     for j in parts:

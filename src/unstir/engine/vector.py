@@ -137,12 +137,8 @@ def _tiled_gram(matrix: Array, rows: Array, n_rows: int, weights: Array, out: Ar
     zero = weights.dtype.type(0)
     for i in range(0, n_rows, 4):
         down = _four(rows, i, n_rows - 1)
-        row_a, row_b, row_c, row_d = (
-            matrix[down[0]],
-            matrix[down[1]],
-            matrix[down[2]],
-            matrix[down[3]],
-        )
+        row_a, row_b = matrix[down[0]], matrix[down[1]]
+        row_c, row_d = matrix[down[2]], matrix[down[3]]
         for m in range(0, i + 1, 4):
             across = _four(rows, m, n_rows - 1)
             p, q, r, s = matrix[across[0]], matrix[across[1]], matrix[across[2]], matrix[across[3]]
