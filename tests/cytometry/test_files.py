@@ -1,5 +1,4 @@
 import json
-from pathlib import Path
 
 import anndata
 import flowio
@@ -13,9 +12,6 @@ from unstir.cytometry import Channel, Cohort, FcsFile, PopulationModel, simulate
 from unstir.cytometry.channels import reasons_to_leave_out
 from unstir.cytometry.compensation import spillover_of
 from unstir.cytometry.transforms import Transform, fit_logicle
-
-SHARED = Path(__file__).parents[3] / "shared/data"
-needs_shared = pytest.mark.skipif(not SHARED.exists(), reason="needs the instruments' files")
 
 
 @pytest.fixture(scope="module")
@@ -45,22 +41,20 @@ def assert_compensated_once(values, sample):
     np.testing.assert_allclose(values[unsaturated], sample.intensities[unsaturated], atol=0.1)
 
 
-@needs_shared
-def test_twelve_instruments():
-    expected = json.loads((SHARED / "readers/fcs/expected.json").read_text())
+def test_twelve_instruments(shared_data):
+    expected = json.loads((shared_data / "readers/fcs/expected.json").read_text())
     assert len(expected) == 12
     for name, about in expected.items():
-        values = FcsFile(SHARED / "readers/fcs" / name).read()
+        values = FcsFile(shared_data / "readers/fcs" / name).read()
         assert values.shape == (about["events"], about["channels"]), name
         assert values.sum(dtype=float) == pytest.approx(about["raw_sum"], rel=1e-9), name
         np.testing.assert_allclose(values[0], about["raw_first_event"], err_msg=name)
-        cohort = Cohort(SHARED / "readers/fcs" / name)
+        cohort = Cohort(shared_data / "readers/fcs" / name)
         assert np.isfinite(cohort.events().to_numpy()).all(), name
 
 
-@needs_shared
-def test_compensation_and_logicle_match_flowcore():
-    folder = SHARED / "cytometry/flowsom_68983"
+def test_compensation_and_logicle_match_flowcore(shared_data):
+    folder = shared_data / "cytometry/flowsom_68983"
     ours = Transform("logicle", top=262144, decades=4.5, width=0.5)(linear(folder / "events.fcs"))
     np.testing.assert_allclose(ours, Cohort(folder / "compensated_logicle.fcs").events(), atol=2e-4)
 
@@ -156,8 +150,7 @@ def test_channels_match_by_name_across_files(raw, caplog):
     other = rewritten(raw, channels=[*raw.channels[:-1], Channel("FL13-A", "CD25", 262144)])
     assert len(Cohort([raw.path, other]).markers) == 12
     assert "'CD123', 'CD25'" in caplog.text
-    with pytest.raises(InputError, match="lacks the marker 'CD123'"):
-        Cohort([raw.path, other], ["CD123"])
+    assert "lacks the marker 'CD123'" in Cohort([other, raw.path], ["CD123"]).unusable["other"]
     with pytest.raises(InputError, match="no marker 'CD1'"):
         Cohort(raw.path, ["CD1"])
 
@@ -203,20 +196,51 @@ def test_samples_give_equally_to_a_bounded_choice(raw):
     assert not events.loc["raw"].duplicated().any()
 
 
-def dimmed(raw, sample, gain, name, *, compensated):
+def dimmed(raw, sample, gain, name, *, compensated, step=0.83):
+    """A file whose detectors count in steps of this size, and its true values."""
     rng, spillover = np.random.default_rng(0), spillover_of(raw).to_numpy()
-    values = gain * sample.intensities.to_numpy() + 300 * rng.lognormal(0, 0.3, (3000, 1))
-    values += rng.normal(0, 60, values.shape)
-    stored = np.column_stack([raw.read()[:, :3], values if compensated else values @ spillover])
+    light = gain * sample.intensities.to_numpy() + 300 * rng.lognormal(0, 0.3, (3000, 1))
+    detected = np.rint(rng.normal(light @ spillover, 60) / step) * step
+    values = detected @ np.linalg.inv(spillover)
+    stored = np.column_stack([raw.read()[:, :3], values if compensated else detected])
     return rewritten(raw, stored).rename(raw.path.with_name(name)), values
 
 
 @pytest.mark.parametrize("compensated", [False, True])
-def test_dim_and_unstained_samples_are_compensated_once(raw, sample, compensated):
-    dim, values = dimmed(raw, sample, 0.05, "dim.fcs", compensated=compensated)
+@pytest.mark.parametrize("gain", [0, 0.01, 0.05])
+def test_dim_and_unstained_samples_are_compensated_once(raw, sample, gain, compensated):
+    dim, values = dimmed(raw, sample, gain, "dim.fcs", compensated=compensated)
     np.testing.assert_allclose(linear(dim), values, atol=0.1)
-    blank, background = dimmed(raw, sample, 0, "blank.fcs", compensated=compensated)
-    np.testing.assert_allclose(linear([blank, dim]), np.vstack([background, values]), atol=0.1)
+
+
+@pytest.mark.parametrize("compensated", [False, True])
+def test_a_file_that_cannot_tell_follows_the_others_or_is_asked_about(raw, sample, compensated):
+    blank, values = dimmed(raw, sample, 0, "blank.fcs", compensated=compensated, step=1e-9)
+    with pytest.raises(InputError, match=r"blank\.fcs' are too dim.*--compensation file"):
+        Cohort(blank)
+    answer = "none" if compensated else "file"
+    np.testing.assert_allclose(linear(blank, compensation=answer), values, atol=0.1)
+    bright, _ = dimmed(raw, sample, 1, "bright.fcs", compensated=compensated, step=1e-9)
+    np.testing.assert_allclose(linear([blank, bright])[:3000], values, atol=0.1)
+
+
+def test_the_instruments_word_settles_a_doubt_unless_flowcore_copied_it(raw, sample):
+    blank, values = dimmed(raw, sample, 0, "blank.fcs", compensated=False, step=1e-9)
+    original = rewritten(FcsFile(blank), originality="Original")
+    np.testing.assert_allclose(linear(original), values, atol=0.1)
+    with pytest.raises(InputError, match="too dim"):
+        Cohort(rewritten(FcsFile(blank), originality="Original", flowcore_p1rmax="1"))
+
+
+@pytest.mark.parametrize("name", ["fortessa.fcs", "index_sorted.fcs", "accuri_B01.fcs"])
+def test_dim_files_of_instruments_are_compensated_once(shared_data, name, tmp_path):
+    file = FcsFile(shared_data / "readers/fcs" / name)
+    spillover, values = spillover_of(file), file.read_linear().astype(float)
+    dyes = [[channel.name for channel in file.channels].index(dye) for dye in spillover]
+    values[:, dyes] = values[:, dyes] @ np.linalg.inv(spillover)
+    write_fcs(tmp_path / name, values, file.channels, file.keywords)
+    for path in (file.path, tmp_path / name):
+        np.testing.assert_allclose(linear(path, markers=list(spillover)), values[:, dyes], atol=0.1)
 
 
 def test_a_raw_file_beside_a_compensated_one_is_compensated(raw, sample):
@@ -231,13 +255,6 @@ def test_the_comp_keyword_counts_where_it_names_its_channels(raw, sample, caplog
     assert not caplog.text
     assert (linear(rewritten(raw, spillover="", comp="2,1,-0.2,0,1")) == raw.read()[:, 3:]).all()
     assert "$COMP" in caplog.text
-
-
-def test_every_faulty_file_is_named_at_once(raw, tmp_path):
-    (tmp_path / "a.fcs").write_bytes(b"")
-    (tmp_path / "z.fcs").write_bytes(raw.path.read_bytes()[:-5000])
-    with pytest.raises(InputError, match=r"(?s)2 of 3 files.*a\.fcs.*z\.fcs"):
-        Cohort(tmp_path)
 
 
 @pytest.mark.parametrize(("name", "label"), [("Nd14{}Di", "CD{}"), ("FL{}-A", "")])

@@ -35,7 +35,7 @@ def assign(
     quiet: Quiet = False,
 ) -> None:
     """Label new cytometry samples with the populations of a saved model."""
-    from unstir.cli.run import running
+    from unstir.cli.run import fail_if_left_out, running
     from unstir.cytometry import PopulationModel
 
     model = model / "model.json" if model.is_dir() else model
@@ -55,3 +55,4 @@ def assign(
             fitted = fitted.with_cell_types(cell_types) if cell_types else fitted
             cohort = fitted.open(events, compensation)
         write_results(run, fitted, cohort, write_fcs)
+    fail_if_left_out(list(cohort.unusable))

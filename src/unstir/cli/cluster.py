@@ -63,7 +63,7 @@ def cluster(
     quiet: Quiet = False,
 ) -> None:
     """Find the cell populations in flow or mass cytometry samples."""
-    from unstir.cli.run import running
+    from unstir.cli.run import fail_if_left_out, running
     from unstir.cytometry import Cohort, PopulationModel
 
     names = [name.strip() for name in next(csv.reader([markers or ""])) if name.strip()] or None
@@ -97,6 +97,7 @@ def cluster(
             model.fit(cohort).save(run.folder.file("model.json"))
         log.info("Found %d population%s.", model.n_populations_, "s" * (model.n_populations_ > 1))
         write_results(run, model, cohort, write_fcs)
+    fail_if_left_out(list(cohort.unusable))
 
 
 def write_demo(folder: "OutputFolder", seed: int) -> None:

@@ -31,33 +31,31 @@ def input_files(
     events: list[Path], compensation: str | None, cell_types: Path | None
 ) -> dict[str, object]:
     """The run's inputs. A folder's files count too, so that none of them is ever replaced."""
-    inside = [
-        file for path in events if path.is_dir() for file in sorted(path.glob("*.[fF][cC][sS]"))
-    ]
-    matrix = (
-        None if not compensation or compensation in ("auto", "file", "none") else Path(compensation)
-    )
-    return {"events": [*events, *inside], "spillover": matrix, "cell_types": cell_types}
+    from unstir.cytometry.compensation import spillover_path
+    from unstir.cytometry.opening import event_files
+
+    files = list(dict.fromkeys([*events, *event_files(events)]))
+    return {"events": files, "spillover": spillover_path(compensation), "cell_types": cell_types}
 
 
 def write_results(run: "Run", model: "PopulationModel", cohort: "Cohort", write_fcs: bool) -> None:
-    from unstir.cytometry.labelling import label_cohort, write_labelled_fcs
+    from unstir.cytometry.labelling import label_cohort
     from unstir.cytometry.report import build_page, population_table
     from unstir.io.output import write_table
 
     with run.stage("labelling"):
-        abundance = label_cohort(model, cohort, run.folder.file("events.csv"))
+        place = run.folder.file if write_fcs else None
+        abundance = label_cohort(model, cohort, run.folder.file("events.csv"), place_fcs=place)
     with run.stage("writing"):
         write_table(population_table(model, abundance), run.folder.file("populations.csv"))
         write_table(abundance.counts, run.folder.file("counts.csv"))
         write_table(abundance.percentages, run.folder.file("percentages.csv"))
-        if write_fcs:
-            write_labelled_fcs(model, cohort, run.folder.file)
     run.chosen |= {
         "populations": model.n_populations_,
         "transforms": {marker.name: str(marker.transform) for marker in model.panel_},
         "cutoffs": model.cutoffs_,
         "left_out": cohort.left_out,
+        "samples_left_out": cohort.unusable,
         "compensation": {name: sample.compensation for name, sample in cohort.samples.items()},
         "log_likelihoods": model.learned_.history,
         "converged": model.learned_.converged,

@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import lru_cache
 
 from unstir.cytometry.fcs import Channel
 
@@ -22,6 +23,7 @@ _PULSE = re.compile(r"[-_. ]((?:log|lin)?[ahw]|log|lin)$", re.I)
 _COMPENSATED = re.compile(r"^(?:FJ)?Comp[-_ ](.+)$|^<(.+)>$", re.I)
 
 
+@lru_cache(1 << 14)
 def spelling(name: str) -> str:
     """What is left of a name without letter case, spaces and punctuation."""
     return re.sub(r"[\W_]+", "", name.casefold()) or name
@@ -36,6 +38,7 @@ def is_compensated(channel: Channel) -> bool:
     return _COMPENSATED.match(channel.name) is not None
 
 
+@lru_cache(1 << 12)
 def role(channel: Channel) -> str:
     """One of "time", "scatter", "bookkeeping" and "marker"."""
     if _TIME.fullmatch(channel.name):
@@ -47,6 +50,11 @@ def role(channel: Channel) -> str:
 
 def reasons_to_leave_out(channels: Sequence[Channel]) -> list[str]:
     """Why each channel is not a marker by default; empty for those that are."""
+    return list(_reasons(tuple(channels)))
+
+
+@lru_cache(64)
+def _reasons(channels: tuple[Channel, ...]) -> list[str]:
     reasons = [role(channel).replace("marker", "") for channel in channels]
     if is_mass(channels):
         stained = [bool(_antibody(channel)) for channel in channels]
@@ -75,7 +83,7 @@ def marker_names(channels: Sequence[Channel]) -> list[str]:
 def find_channels(name: str, channels: Sequence[Channel]) -> list[int]:
     """The channels that a name fits best: exactly, in another spelling, or as a label's word."""
     key = spelling(name)
-    tests = [
+    tests: list[Callable[[Channel], bool]] = [
         lambda c: c.name == name,
         lambda c: c.label == name,
         lambda c: key in (spelling(c.name), spelling(c.label)),
@@ -83,15 +91,15 @@ def find_channels(name: str, channels: Sequence[Channel]) -> list[int]:
         lambda c: key in _runs_of_words(c.label or c.name),
     ]
     for test in tests:
-        if found := [j for j, channel in enumerate(channels) if test(channel)]:  # type: ignore[no-untyped-call]
-            usual = reasons_to_leave_out(channels)
-            return [j for j in found if not usual[j]] or found
+        if found := [j for j, channel in enumerate(channels) if test(channel)]:
+            usual = found[1:] and [j for j in found if not reasons_to_leave_out(channels)[j]]
+            return usual or found
     return []
 
 
 def _runs_of_words(label: str) -> set[str]:
     """So that "HLA-DR" is in "HLA-DR-FITC", but "CD45" is not in "CD45-RA", an isoform."""
-    words = [spelling(word) for word in re.split(r"[\W_]+(?!R[ABO]\b)", label)]
+    words = [spelling(word) for word in re.split(r"[\W_]+(?!R[ABO]\b)", label, maxsplit=20)]
     return {"".join(words[i:j]) for j in range(len(words) + 1) for i in range(j)}
 
 

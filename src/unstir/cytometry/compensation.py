@@ -1,13 +1,14 @@
-"""Spillover matrices: from a file's keywords or a table, and whether they were applied already."""
+"""Spillover matrices: from a file's keywords or a table, and how to undo them."""
 
 import logging
 import re
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from unstir.cytometry.channels import find_channels, is_compensated
+from unstir.cytometry.channels import find_channels, spelling
 from unstir.cytometry.fcs import FcsFile
 from unstir.engine.arrays import Array
 from unstir.errors import InputError, listing
@@ -15,14 +16,20 @@ from unstir.io.tables import read_numbers
 
 log = logging.getLogger(__name__)
 
-SPILL_KEYWORDS = ("spillover", "spill")
-_LOST = np.array([0.35, 0.4])  # of the spilled amount: below zero, and below the background
+Compensation: TypeAlias = str | pd.DataFrame  # one of the modes, or a matrix
+MODES = ("auto", "file", "none")
+_KEYWORDS = ("spillover", "spill")
 _FIX = "give a matrix with --compensation, or --compensation none"
+
+
+def spillover_path(wish: object) -> Path | None:
+    """The table that a choice of compensation names, if it does."""
+    return Path(wish) if isinstance(wish, str | Path) and wish not in MODES else None
 
 
 def spillover_of(file: FcsFile) -> pd.DataFrame | None:
     """The file's own matrix: a row for each dye's channel, a column for each detector."""
-    text = next(filter(None, map(file.keywords.get, SPILL_KEYWORDS)), "") or _comp_keyword(file)
+    text = next(filter(None, map(file.keywords.get, _KEYWORDS)), "") or _comp_keyword(file)
     count, *cells = (cell.strip() for cell in text.rstrip(", ").split(","))
     try:
         n = int(count)
@@ -60,56 +67,46 @@ def read_spillover(path: Path) -> pd.DataFrame:
         raise InputError(
             f"{path} is not square: it has {len(table)} rows and {table.shape[1]} columns."
         )
-    if set(table.index) == set(table.columns):
-        table = table.loc[list(table.columns)]
-    names = [name.split(" :: ")[0] for name in table.columns]  # FlowJo adds the antibody
+    if table.isna().any(axis=None):
+        raise InputError(f"{path} has an empty cell; write 0 where a dye does not spill.")
+    # FlowJo adds the antibody to a channel's name.
+    rows, names = ([name.split(" :: ")[0] for name in axis] for axis in table.axes)
+    by_spelling = {spelling(name): i for i, name in enumerate(rows)}
+    if sorted(by_spelling) == sorted(map(spelling, names)):
+        table = table.iloc[[by_spelling[spelling(name)] for name in names]]
     return pd.DataFrame(table.to_numpy(), names, names)
 
 
-def unmixing(spillover: pd.DataFrame, file: FcsFile) -> Array:
-    """The matrix that turns a row of all the file's channels into its compensated values."""
-    found = [find_channels(str(name), file.channels) for name in spillover.columns]
-    if absent := [name for name, j in zip(spillover.columns, found, strict=True) if len(j) != 1]:
-        raise InputError(f"{file.path} lacks the spillover's channels {listing(absent)}; {_FIX}.")
-    values, columns = spillover.to_numpy(float), [j for (j,) in found]
-    if np.allclose(np.diag(values), 100):
-        values = values / 100
-    is_sound = np.isfinite(values).all() and len(set(columns)) == len(columns)
-    if not is_sound or np.linalg.cond(values) > 1e8:
-        raise InputError(f"The spillover matrix for {file.path} cannot be inverted; {_FIX}.")
-    matrix = np.eye(len(file.channels))
-    matrix[np.ix_(columns, columns)] = np.linalg.inv(values)
-    return matrix
+class Unmixing:
+    """A spillover matrix, fitted to one file's channels.
 
-
-def has_compensated_channels(file: FcsFile) -> bool:
-    return any(map(is_compensated, file.channels))
-
-
-def looks_compensated(linear: Array, matrix: Array) -> bool:
-    """Whether compensating would take away light that is not there.
-
-    Programs that export compensated values often keep the keyword. A second pass pushes the cells
-    that are brightest for a dye down in the channels that it spills into: far below zero, or in a
-    dim sample below the other cells' background.
+    Attributes
+    ----------
+    columns, spillover
+        The channels that take part, by name so that their order in the file changes no digit,
+        and the matrix in that order.
     """
-    values = linear[np.isfinite(linear).all(axis=1)] @ matrix
-    if len(values) < 200:
-        return False
-    spillover = np.linalg.inv(matrix) - np.eye(len(matrix))
-    background = np.quantile(values, 0.1, axis=0)
-    lost, expected = np.zeros(2), np.zeros(2)
-    dyes = np.flatnonzero(spillover.max(axis=1) > 0.02)
-    for dye in dyes:
-        ordered = values[np.argsort(values[:, dye])]
-        bright, dim = ordered[-len(values) // 50 :], ordered[: len(values) // 2]
-        low, middle = np.quantile(bright, [0.1, 0.5], axis=0)
-        rises = middle[dye] - np.array([0, np.median(dim[:, dye])])
-        spilled = np.maximum(np.outer(rises, spillover[dye]), 0)
-        falls = np.array([-middle, background - low])
-        falls[1, falls[1] > 2 * spilled[1]] = 0  # these cells lack a marker that the rest have
-        lost += np.clip(falls, 0, spilled).sum(axis=1)
-        expected += spilled.sum(axis=1)
-    is_lost = lost > _LOST * expected
-    # Among few dyes or events, the cells' own differences can pass for a fall in background.
-    return bool(is_lost[0] or (is_lost[1] and len(dyes) >= 5 and len(values) >= 2000))
+
+    def __init__(self, table: pd.DataFrame, file: FcsFile) -> None:
+        found = [find_channels(str(name), file.channels) for name in table.columns]
+        if absent := [name for name, j in zip(table.columns, found, strict=True) if len(j) != 1]:
+            raise InputError(
+                f"{file.path} lacks the spillover's channels {listing(absent)}; {_FIX}."
+            )
+        order = sorted(range(len(found)), key=lambda i: file.channels[found[i][0]].name)
+        self.columns = [found[i][0] for i in order]
+        values = table.to_numpy(float)[np.ix_(order, order)]
+        self.spillover = values / 100 if np.allclose(np.diag(values), 100) else values
+        is_sound = (np.abs(values) < 1e6).all() and len(set(self.columns)) == len(order)
+        if not is_sound or np.linalg.svd(self.spillover, compute_uv=False).min() < 1e-8:
+            raise InputError(f"The spillover matrix for {file.path} cannot be inverted; {_FIX}.")
+        self._inverse = np.linalg.inv(self.spillover).T.astype(np.float32)
+
+    def apply(self, linear: Array) -> None:
+        """Compensate all channels (channels, n) in place."""
+        raw = linear[self.columns]
+        values = self._inverse @ raw
+        if not np.isfinite(values.sum()):  # one such value would spoil the event's other channels
+            repaired = self._inverse @ np.nan_to_num(raw, posinf=0, neginf=0)
+            values = np.where(np.isfinite(raw), repaired, raw)
+        linear[self.columns] = values

@@ -1,143 +1,131 @@
-"""Label every event of a cohort in one pass, holding a few blocks at a time."""
+"""Label every event of a cohort in one pass, holding a few blocks at a time.
 
-import logging
-import re
+Each block writes its own part of each output file, so blocks can be done in any order, on any
+computer, and need not be done again after an interruption.
+"""
+
 import shutil
-import tempfile
+from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from unstir.cytometry.abundance import Abundance, add_up, tally
 from unstir.cytometry.classifier import MISSING, Labels
 from unstir.cytometry.cohort import Cohort
-from unstir.cytometry.fcs import Channel, write_fcs
-from unstir.cytometry.learning import UNUSUAL_SHARE
+from unstir.cytometry.fcs import Channel, fcs_events, fcs_head
 from unstir.cytometry.model import PopulationModel
+from unstir.cytometry.opening import labelled_name
 from unstir.cytometry.samples import Sample
 from unstir.engine.arrays import Array
-from unstir.engine.blocks import use_threads
-from unstir.engine.scheduler import map_anywhere
-from unstir.errors import listing
+from unstir.engine.blocks import map_items, use_threads
 from unstir.io.output import write_table
+from unstir.io.resume import lasting_folder, map_resumably
 
-log = logging.getLogger(__name__)
-
-_MISFIT_SHARE = 12 * UNUSUAL_SHARE
-_FEWEST_TO_JUDGE = 20
-_TALLIES = ["events", "missing", "infinite", "outliers", "unusual"]
 _PROBABILITIES = pd.CategoricalDtype(np.arange(10001) / 10000)
+_ADDED_CHANNEL = "Population"
 
 
-@dataclass(frozen=True)
-class Abundance:
-    """What a cohort holds.
+class _Block(NamedTuple):
+    """Some events of a sample, and where to write their part of each output."""
 
-    Attributes
-    ----------
-    counts
-        Events, samples by populations.
-    quality
-        For each sample, its `events`, and how many have a `missing` or an `infinite` value, are
-        `outliers`, or are `unusual`: where only 2% of the fitted events were.
-    """
+    sample: str
+    rows: slice
+    is_first: bool
+    csv_part: Path | None
+    fcs_part: Path | None
 
-    counts: pd.DataFrame
-    quality: pd.DataFrame
-
-    @property
-    def percentages(self) -> pd.DataFrame:
-        """Of each sample's labelled events."""
-        return 100 * self.counts.div(self.counts.sum(axis=1), axis=0)
-
-    @property
-    def misfits(self) -> list[str]:
-        """The samples that the model does not describe."""
-        labelled = self.counts.sum(axis=1)
-        is_misfit = self.quality["unusual"] > _MISFIT_SHARE * labelled
-        return list(labelled.index[is_misfit & (labelled >= _FEWEST_TO_JUDGE)])
+    def written(self) -> list[int]:
+        parts = filter(None, (self.csv_part, self.fcs_part))
+        return [part.stat().st_size if part.exists() else -1 for part in parts]
 
 
 def label_cohort(
-    model: PopulationModel, cohort: Cohort, events_csv: str | Path | None = None
+    model: PopulationModel,
+    cohort: Cohort,
+    events_csv: str | Path | None = None,
+    *,
+    place_fcs: Callable[[str], Path] | None = None,
 ) -> Abundance:
-    """Count each sample's populations and, if a path is given, write a row for every event."""
-    classifier, names = model.classifier(), list(cohort.samples)
-    types = model.populations_.get("cell_type")
-    samples = list(cohort.samples.values())
-    tasks = [(i, rows) for i, sample in enumerate(samples) for rows in sample.blocks]
-    order = model.marker_columns(cohort.markers)
+    """Count each sample's populations.
 
-    with tempfile.TemporaryDirectory(
-        dir=events_csv and Path(events_csv).absolute().parent
-    ) as scratch:
-
-        def work(cohort: Cohort, number: int) -> list[int]:
-            i, rows = tasks[number]
-            events = cohort.read(cohort.samples[names[i]], rows)[:, order]
-            labels = classifier.labels(events)
-            if events_csv:
-                part = Path(scratch, str(number))
-                part.unlink(missing_ok=True)  # a worker that died may have left half of it
-                write_table(_rows(names[i], labels, types), part, index=False, append=number > 0)
-            missing, *counts = np.bincount(
-                labels.population + 1, minlength=model.n_populations_ + 1
+    With `events_csv`, write a row for every event there. With `place_fcs`, which turns a file's
+    name into its path, copy each sample, uncompensated, with its populations as one more channel.
+    """
+    table = Path(events_csv) if events_csv else None
+    copies = {name: place_fcs(file) for name, file in fcs_names(cohort).items() if place_fcs}
+    near = table or next(iter(copies.values()), None)
+    with use_threads(), lasting_folder(near and near.parent) as folder:
+        pieces = [(name, rows) for name, sample in cohort.samples.items() for rows in sample.blocks]
+        blocks = [
+            _Block(
+                name,
+                rows,
+                i == 0,
+                table and folder / f"{i}.csv",
+                copies.get(name) and folder / f"{i}.fcs",
             )
-            infinite = np.isinf(events).any(axis=1).sum()
-            return [
-                len(events),
-                missing,
-                infinite,
-                labels.outlier.sum(),
-                labels.unusual.sum(),
-                *counts,
-            ]
-
-        with use_threads():
-            tallies = map_anywhere(work, cohort, range(len(tasks)), "Labelling")
-        if events_csv:
-            _join([Path(scratch, str(number)) for number in range(len(tasks))], Path(events_csv))
-    totals = np.zeros((len(names), len(_TALLIES) + model.n_populations_), int)
-    np.add.at(totals, [i for i, _ in tasks], tallies)
-    index, split = pd.Index(names, name="sample"), len(_TALLIES)
-    abundance = Abundance(
-        pd.DataFrame(totals[:, split:], index, model.populations_.index),
-        pd.DataFrame(totals[:, :split], index, _TALLIES),
-    )
-    _warn(abundance)
-    return abundance
+            for i, (name, rows) in enumerate(pieces)
+        ]
+        results = map_resumably(
+            _Labeller(model, cohort.markers),
+            cohort,
+            blocks,
+            "Labelling",
+            is_intact=lambda block, result: block.written() == result[1],
+        )
+        parts = defaultdict(list)
+        for block in blocks:
+            for target, part in (
+                (table, block.csv_part),
+                (copies.get(block.sample), block.fcs_part),
+            ):
+                if target and part:
+                    parts[target].append(part)
+        map_items(lambda target: _join(parts[target], target), list(parts))
+    return add_up([result[0] for result in results], [block.sample for block in blocks])
 
 
-def fcs_names(cohort: Cohort) -> list[str]:
-    """A safe file name for each sample, distinct even where letter case does not count."""
-    stems = [re.sub(r"[^\w.-]+", "_", name).strip(".")[:60] for name in cohort.samples]
-    if len({stem.casefold() for stem in stems}) < len(stems):
-        stems = [f"{i + 1}_{stem}" for i, stem in enumerate(stems)]
-    return [f"{stem}.populations.fcs" for stem in stems]
+def fcs_names(cohort: Cohort) -> dict[str, str]:
+    """A file name for each sample's copy, distinct even where letter case does not count."""
+    names = {sample: labelled_name(sample) for sample in cohort.samples}
+    if len({name.casefold() for name in names.values()}) == len(names):
+        return names
+    return {sample: f"{i}_{name}" for i, (sample, name) in enumerate(names.items(), 1)}
 
 
-def write_labelled_fcs(
-    model: PopulationModel, cohort: Cohort, place: Callable[[str], Path]
-) -> None:
-    """Copy each sample, uncompensated as it came, with its populations as one more channel."""
-    classifier, order = model.classifier(), model.marker_columns(cohort.markers)
-    added = Channel("Population", range=model.n_populations_)
-    for name, sample in zip(fcs_names(cohort), cohort.samples.values(), strict=True):
-        kept = [j for j, channel in enumerate(sample.channels) if channel.name != added.name]
-        values = np.empty((sample.n_events, len(kept) + 1), np.float32)
-        for rows in sample.blocks:
-            values[rows, :-1] = _stored(sample, kept, rows)
-            values[rows, -1] = classifier.labels(cohort.read(sample, rows)[:, order]).population
-        channels = [*(sample.channels[j] for j in kept), added]
-        write_fcs(place(name), values, channels, sample.file.keywords if sample.file else None)
+class _Labeller:
+    """Labels a block and writes its parts. Returns its tally, and the parts' sizes."""
 
+    def __init__(self, model: PopulationModel, markers: list[str]) -> None:
+        self.classifier, self.order = model.classifier(), model.marker_columns(markers)
+        self.n_populations, self.types = model.n_populations_, model.populations_.get("cell_type")
 
-def _stored(sample: Sample, columns: list[int], rows: slice) -> Array:
-    return (
-        sample.file.read_linear(rows)[:, columns] if sample.file else sample.read(columns, rows).T
-    )
+    def __call__(self, cohort: Cohort, block: _Block) -> tuple[Array, list[int]]:
+        sample = cohort.samples[block.sample]
+        linear = sample.linear(block.rows)
+        events = cohort.transformed(sample, linear)[:, self.order]
+        labels = self.classifier.labels(events)
+        if block.csv_part:
+            block.csv_part.unlink(missing_ok=True)  # a worker that died may have left half of it
+            rows = _rows(block.sample, labels, self.types)
+            write_table(rows, block.csv_part, index=False, append=not block.is_first)
+        if block.fcs_part:
+            with block.fcs_part.open("wb") as stream:
+                if block.rows.start == 0:
+                    stream.write(self._head(sample))
+                kept = [channel.name != _ADDED_CHANNEL for channel in sample.channels]
+                values = linear if all(kept) else linear[:, kept]
+                stream.write(fcs_events(np.c_[values, labels.population.astype(np.float32)]))
+        return tally(events, labels, self.n_populations), block.written()
+
+    def _head(self, sample: Sample) -> bytes:
+        channels = [channel for channel in sample.channels if channel.name != _ADDED_CHANNEL]
+        channels.append(Channel(_ADDED_CHANNEL, range=self.n_populations))
+        return fcs_head(sample.n_events, channels, sample.file.keywords if sample.file else {})
 
 
 def _rows(sample: str, labels: Labels, types: "pd.Series | None") -> pd.DataFrame:
@@ -162,22 +150,3 @@ def _join(parts: list[Path], target: Path) -> None:
             with part.open("rb") as source:
                 shutil.copyfileobj(source, joined, 1 << 20)
             part.unlink()
-
-
-def _warn(abundance: Abundance) -> None:
-    totals = abundance.quality.sum()
-    if totals["missing"]:
-        log.warning(
-            "%s events lack a marker's value and have no population.", f"{totals['missing']:,}"
-        )
-    if totals["infinite"]:
-        log.warning(
-            "%s events have an infinite value, which was taken as the end of that marker's range.",
-            f"{totals['infinite']:,}",
-        )
-    if misfits := abundance.misfits:
-        log.warning(
-            "The model does not fit %s: many events lie where it has seen almost none. Compare "
-            "the marker densities for a change in staining, compensation or transform.",
-            listing(misfits),
-        )

@@ -82,7 +82,7 @@ class PopulationModel:
         self._check_settings()
         if isinstance(X, Cohort):
             self.panel_, self.compensation_ = list(X.panel), X.compensation
-            events = X.pool(self.random_state).to_numpy()
+            events = X.pool(self.random_state)
         else:
             events, names = _matrix(_as_frame(X))
             self.panel_ = [PanelMarker(name, name) for name in names]

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from unstir.cytometry import plots
+from unstir.cytometry.abundance import Abundance
 from unstir.cytometry.cohort import Cohort
-from unstir.cytometry.labelling import Abundance
 from unstir.cytometry.model import PopulationModel
 from unstir.cytometry.tiles import tiles_size
 from unstir.report.page import Page
@@ -56,6 +56,9 @@ def build_page(
     draw(partial(plots.abundance, counts=abundance.counts), size, "Populations in each sample")
     compensation = [sample.compensation for sample in cohort.samples.values()]
     page.table(abundance.quality.assign(compensation=compensation))
+    if cohort.unusable:
+        page.text("These files were left out.")
+        page.table(pd.Series(cohort.unusable).rename_axis("sample").to_frame("cause"))
 
     page.section(
         "Markers",

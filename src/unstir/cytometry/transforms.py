@@ -9,7 +9,6 @@ import numpy as np
 
 from unstir.engine.arrays import Array
 
-MASS_COFACTOR, FLOW_COFACTOR = 5.0, 150.0
 _USUAL_TOP, _USUAL_DECADES, _USUAL_WIDTH = 262144, 4.5, 0.5
 _TRANSFORMED_BELOW = 20  # no logicle or arcsinh scale reaches this
 BRIGHT = 100.0  # an intensity that is safely above any transformed value

@@ -1,0 +1,60 @@
+"""Events from a table or an h5ad file."""
+
+import logging
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from unstir.engine.arrays import dense
+from unstir.errors import InputError, listing
+from unstir.io.anndata_files import read_h5ad
+from unstir.io.files import file_kind
+from unstir.io.numbers import MISSING, looks_numeric
+from unstir.io.tables import numeric_columns, read_numbers, read_table
+
+log = logging.getLogger(__name__)
+
+_HEAD_ROWS = 5000
+
+
+def read_events(path: Path) -> pd.DataFrame:
+    """The columns that hold measurements."""
+    return _measured(_numeric(path), path)
+
+
+def _numeric(path: Path) -> pd.DataFrame:
+    """The columns of numbers. Columns of text, such as a sample's name, are not markers."""
+    if file_kind(path) == ".h5ad":
+        data = read_h5ad(path)
+        if data.X is None:
+            raise InputError(f"{path} holds no matrix X.")
+        return pd.DataFrame(dense(data.X), columns=data.var_names)
+    try:
+        return read_numbers(path)
+    except InputError:
+        table = read_table(path, header=None)
+        is_text = np.array([_is_text(table.iloc[:200, j]) for j in range(table.shape[1])])
+        if is_text.all() or not is_text[1:].any():
+            raise
+    log.info("Columns of text in %s were left out: %s.", path, listing(table.columns[is_text]))
+    numbers = table.loc[:, ~is_text]
+    return pd.DataFrame(numeric_columns(numbers, path), columns=numbers.columns)
+
+
+def _measured(table: pd.DataFrame, path: Path) -> pd.DataFrame:
+    """Without the columns that are empty or that number the rows, as R's "X" does."""
+    head = table.iloc[:_HEAD_ROWS].to_numpy(float)
+    with np.errstate(invalid="ignore"):
+        is_count = (np.diff(head, axis=0) == 1).all(axis=0) & (len(head) >= 10)
+    is_idle = is_count | table.isna().all().to_numpy()
+    if is_idle.all() or not is_idle.any():
+        return table
+    names = listing(table.columns[is_idle])
+    log.info("Columns of %s that are empty or number the rows were left out: %s.", path, names)
+    return table.loc[:, ~is_idle]
+
+
+def _is_text(cells: pd.Series) -> bool:
+    filled = [cell for cell in cells if cell not in MISSING]
+    return 2 * sum(map(looks_numeric, filled)) < len(filled)
