@@ -108,3 +108,48 @@ def test_formulas_are_written_as_text_and_read_back(tmp_path):
     write_table(frame, tmp_path / "t.csv")
     assert (tmp_path / "t.csv").read_text() == '"","\'@cmd","\'+x"\n"\'=1+1",-1,\n"-5",2,3\n'
     pd.testing.assert_frame_equal(read_numbers(tmp_path / "t.csv"), frame, check_index_type=False)
+
+
+@pytest.mark.parametrize("size", [1, 9, 40])
+def test_pieces_give_the_whole(tmp_path, monkeypatch, size):
+    monkeypatch.setattr("unstir.io.cells._PIECE_CHARACTERS", size)
+    monkeypatch.setattr("unstir.io.cells._PER_COLUMN", 0)
+    for text in FORMS.values():
+        assert_clean(read_numbers(saved(tmp_path, text)))
+    frame = CLEAN.set_axis(["two\nlines", 'a "b"\nc\nd', '5" disc', "e"])
+    path = saved(tmp_path, frame.to_csv())
+    pd.testing.assert_frame_equal(read_numbers(path), frame)
+    assert read_table(path).iloc[:, 0].tolist() == list(frame.index)
+
+
+def test_damaged_tables_parse_or_get_our_error(tmp_path):
+    rng = np.random.default_rng(0)
+    marks = [
+        b",",
+        b";",
+        b"\t",
+        b'"',
+        b"\n",
+        b"\r",
+        b" ",
+        b"#",
+        b"\0",
+        b"\xff",
+        b"1",
+        b"e",
+        b"",
+        b"",
+    ]
+    forms = [form.encode() if isinstance(form, str) else form for form in FORMS.values()]
+    refused = 0
+    for i in range(400):
+        content = forms[i % len(forms)]
+        for _ in range(rng.integers(1, 8)):
+            place, length = rng.integers(len(content) + 1), rng.choice([0, 1, 2, 40])
+            content = content[:place] + marks[rng.integers(len(marks))] + content[place + length :]
+        for read in (read_numbers, read_table):
+            try:
+                read(saved(tmp_path, content), header=[None, True, False][i % 3])
+            except InputError:
+                refused += 1
+    assert 100 < refused < 700

@@ -6,13 +6,13 @@ from typing import Annotated
 
 import typer
 
-from unstir.cli.options import Output, Seed
+from unstir.cli.options import Seed
 from unstir.errors import InputError
 
 # Each module has `write_demo(folder, seed)` and `run_demo(inputs, output)`.
 DEMOS = {
-    "factor": "unstir.cli.factor",
     "spatial": "unstir.cli.deconvolve",
+    "factor": "unstir.cli.factor",
     "gcms": "unstir.cli.gcms",
     "cytometry": "unstir.cli.cluster",
 }
@@ -20,7 +20,14 @@ DEMOS = {
 
 def demo(
     workflow: Annotated[str, typer.Argument(help=f"One of: {', '.join(DEMOS)}.")] = "spatial",
-    output: Output = Path("unstir-demo"),
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output",
+            "-o",
+            help="Folder for the results. [default: unstir-demo, unstir-demo-gcms and so on]",
+        ),
+    ] = None,
     seed: Seed = 0,
 ) -> None:
     """Simulate data with a known answer, analyse it, and write a report."""
@@ -28,6 +35,7 @@ def demo(
 
     if workflow not in DEMOS:
         raise InputError(f"There is no demo {workflow!r}; choose from {', '.join(DEMOS)}.")
+    output = output or Path("unstir-demo" + f"-{workflow}" * (workflow != "spatial"))
     module = import_module(DEMOS[workflow])
     with OutputFolder(output / "simulated", f"demo {workflow}") as folder:
         module.write_demo(folder, seed)

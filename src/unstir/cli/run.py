@@ -1,6 +1,7 @@
 """What every command does around its work: log, time, and publish the results with their record."""
 
 import logging
+import signal
 import sys
 import time
 from collections.abc import Iterable, Iterator, Mapping
@@ -57,7 +58,8 @@ class Run:
         if page:
             page.write(self.folder.file(name), self.warnings)
         record = {key: getattr(self, key) for key in ("inputs", "settings", "chosen", "warnings")}
-        self.folder.publish({"version": __version__, **record, "seconds": self.seconds})
+        with _uninterrupted():
+            self.folder.publish({"version": __version__, **record, "seconds": self.seconds})
         log.info("Done. Open %s", self.folder.path / name if page else self.folder.path.resolve())
 
 
@@ -103,8 +105,23 @@ def fail_if_left_out(names: list[str]) -> None:
         raise InputError(f"The results lack {listing(names)}, which could not be read.")
 
 
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    with ExitStack() as stack:
+        if signal.getsignal(signal.SIGINT) is signal.SIG_DFL:
+            stack.callback(signal.signal, signal.SIGINT, signal.SIG_DFL)
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
+        yield
+
+
 def _progress_bar(results: Iterable[Any], total: int, label: str) -> Iterable[Any]:
     from rich.console import Console
     from rich.progress import track
 
-    return track(results, label, total, console=Console(stderr=True), transient=True)
+    class WithCursor(Console):
+        """Ctrl-C leaves no time to show a hidden cursor again."""
+
+        def show_cursor(self, show: bool = True) -> bool:
+            return False
+
+    return track(results, label, total, console=WithCursor(stderr=True), transient=True)

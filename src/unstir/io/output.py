@@ -1,11 +1,10 @@
 """Write results so that they appear whole or not at all, and replace nothing but their like."""
 
+import errno
 import json
-import shutil
-import tempfile
 from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
 from pathlib import Path
-from types import TracebackType
 from typing import Any, Self
 
 import numpy as np
@@ -16,9 +15,7 @@ import pyarrow.csv
 from xopen import xopen
 
 from unstir.errors import InputError
-
-RECORD = "run.json"
-UNFINISHED = ".unfinished"
+from unstir.io.staging import RECORD, Staging
 
 
 class OutputFolder:
@@ -47,45 +44,40 @@ class OutputFolder:
         self.path, self.command = path, command
         self._keeps_earlier = keeps_earlier
         self._inputs = {source.resolve() for source in inputs}
-        self.progress = path / UNFINISHED
-        self._check([RECORD, *names])
+        self._names = [RECORD, *names]
+        self._staging = Staging(path)
+        self.progress = self._staging.progress
 
     def __enter__(self) -> Self:
-        self._created = [
-            folder for folder in (self.path, *self.path.parents) if not folder.exists()
-        ]
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            self._staging = Path(tempfile.mkdtemp(prefix=".unfinished-", dir=self.path))
-        except OSError as error:
-            raise InputError(
-                f"Cannot write to the folder {self.path}: {error.strerror}."
-            ) from error
+        with ExitStack() as stack:
+            stack.enter_context(self._staging.held())
+            self._check(self._names)
+            self._release = stack.pop_all().close
         return self
 
-    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
-        shutil.rmtree(self._staging, ignore_errors=True)
-        for folder in [self.progress, *self._created]:
-            if folder.is_dir() and not any(folder.iterdir()):
-                folder.rmdir()
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._release()
+        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise OSError(
+                f"There is no room left in {self.path}; earlier results are as they were."
+            ) from error
 
     def file(self, name: str) -> Path:
         """Where to write the file that will be published as `name`."""
-        return self._staging / name
+        return self._staging.new / name
 
     def publish(self, record: Mapping[str, Any]) -> None:
         """Write `record` as run.json, move all files in, and remove the last run's other files."""
-        names = sorted(file.name for file in self._staging.iterdir())
-        earlier = self._check(names)
-        listed = sorted({*names, *earlier} - {RECORD}) if self._keeps_earlier else names
+        names = sorted(file.name for file in self._staging.new.iterdir())
+        earlier = self._check([RECORD, *names])
+        kept = earlier - {RECORD, *names} if self._keeps_earlier else set()
+        listed = sorted({*names, *kept})
         content = {"program": "unstir", "command": self.command, **record, "outputs": listed}
         text = json.dumps(_plain(content), indent=1, ensure_ascii=False)
         self.file(RECORD).write_text(text + "\n", encoding="utf-8", errors="backslashreplace")
-        for name in (RECORD, *names):
-            self.file(name).replace(self.path / name)
-        for file in self.path.iterdir():
-            if file.name in earlier - {RECORD, *listed} and file.resolve() not in self._inputs:
-                file.unlink()
+        self._staging.exchange(
+            name for name in earlier - kept if (self.path / name).resolve() not in self._inputs
+        )
 
     def _check(self, names: Iterable[str]) -> set[str]:
         earlier = self._earlier_files()
@@ -103,8 +95,10 @@ class OutputFolder:
     def _earlier_files(self) -> set[str]:
         try:
             record = json.loads((self.path / RECORD).read_bytes())
-            is_ours = (record["program"], record["command"]) == ("unstir", self.command)
-            return {RECORD, *record["outputs"]} if is_ours else set()
+            if (record["program"], record["command"]) != ("unstir", self.command):
+                return set()
+            present = {file.name for file in self.path.iterdir() if file.is_file()}
+            return present & {RECORD, *record["outputs"]}
         except (OSError, ValueError, KeyError, TypeError):
             return set()
 

@@ -17,8 +17,8 @@ from typing import Any, TypeVar
 
 from unstir.engine.scheduler import map_anywhere, with_warnings
 from unstir.errors import InputError
-from unstir.io.output import UNFINISHED
 from unstir.io.plain_data import load_data, save_data
+from unstir.io.staging import UNFINISHED
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -6,19 +6,18 @@ import unicodedata
 import zipfile
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.csv
 
 from unstir.engine.arrays import Array
 from unstir.errors import InputError
+from unstir.io.cells import split_numbers, split_text
 from unstir.io.files import file_kind, read_text, reading
 from unstir.io.layout import Layout, find_delimiter, find_layout
 from unstir.io.limits import check_size
-from unstir.io.numbers import MISSING, parse_numbers
+from unstir.io.numbers import parse_numbers
 
 log = logging.getLogger(__name__)
 
@@ -37,8 +36,7 @@ def read_table(path: Path, *, header: bool | None = True) -> pd.DataFrame:
         frame = frame if isinstance(frame.index, pd.RangeIndex) else frame.reset_index()
         return frame.astype("string").fillna("").astype(object)
     text, layout = _locate(path, header)
-    with reading(path, "a table"):
-        table = _split(path, text, layout, n_text=layout.width)
+    table = split_text(path, text, layout)
     frame = pd.DataFrame({j: _clean(column.to_pylist()) for j, column in enumerate(table.columns)})
     filled = (frame != "").to_numpy()
     frame.columns = _column_names(layout)
@@ -72,14 +70,17 @@ def read_numbers(
     if row_names is None:
         row_names = layout.first_column_is_text or layout.names[:1] == [""]
     first, names = int(row_names), _column_names(layout)
-    table, values = _split_numbers(path, text, layout, first)
-    rows = _clean(table[0].to_pylist()) if first else []
-    kept_columns = ~np.isnan(values).all(axis=0) | _is_named(layout)[first:]
+    if layout.width == first:
+        raise InputError(f"{path} has names but no column of numbers.")
+    rows, values = split_numbers(path, text, layout, first, names)
+    kept_columns = _is_named(layout)[first:]
+    if not kept_columns.all() and len(values):
+        kept_columns |= ~np.isnan(np.fmax.reduce(values))
     if not kept_columns.all():
         values = values[:, kept_columns]
     if not values.size:
         raise InputError(f"{path} holds no rows of numbers.")
-    index = pd.Index(rows, name=names[0] or None) if first else _counted(len(values))
+    index = pd.Index(_clean(rows), name=names[0] or None) if first else _counted(len(values))
     frame = pd.DataFrame(values, index, pd.Index(names[first:])[kept_columns], copy=False)
     return _without_total(frame, path)
 
@@ -91,7 +92,8 @@ def _locate(path: Path, header: bool | None) -> tuple[str, Layout]:
         text = read_text(path)
         if "\r" in text:
             text = text.replace("\r\n", "\n").replace("\r", "\n")
-        delimiter = find_delimiter(text)
+        with reading(path, "a table"):
+            delimiter = find_delimiter(text)
     if delimiter == " ":
         text = re.sub(r" +", " ", re.sub(r"(?m)^ +| +$", "", text))
     elif f'{delimiter} "' in text:
@@ -120,65 +122,6 @@ def _workbook_as_text(path: Path) -> str:
     if sum(sheet.size > 0 for sheet in sheets.values()) > 1:
         log.warning("%s has several sheets; the largest, %r, was read.", path, name)
     return str(sheets[name].to_csv(header=False, index=False, lineterminator="\n"))
-
-
-def _split(path: Path, text: str, layout: Layout, n_text: int) -> pa.Table:
-    """Cut the body into columns: `n_text` of text, then floats."""
-    ragged: list[Any] = []
-
-    def on_ragged(row: Any) -> str:
-        if row.text.strip(f'{layout.delimiter}" \t') and not row.text.startswith("#"):
-            ragged.append(row)
-        return "skip"
-
-    names = [str(j) for j in range(layout.width)]
-    types = {name: pa.string() if j < n_text else pa.float64() for j, name in enumerate(names)}
-    blank_row = rf'\n[{re.escape(layout.delimiter)} "]*(?=\n|$)'
-    body = re.sub(blank_row, "", "\n" + text[layout.body :]).encode() + b"\n"
-    block = min(max(1 << 22, 2000 * layout.width), 1 << 28)
-    table = pyarrow.csv.read_csv(
-        pa.py_buffer(body),
-        # Arrow's threads may still hold the callback when Python exits, which aborts the process.
-        pyarrow.csv.ReadOptions(column_names=names, block_size=block, use_threads=False),
-        pyarrow.csv.ParseOptions(
-            delimiter=layout.delimiter,
-            newlines_in_values=b'"' in body,
-            invalid_row_handler=on_ragged,
-        ),
-        pyarrow.csv.ConvertOptions(column_types=types, null_values=MISSING),
-    )
-    if ragged:
-        raise InputError(
-            f"{path}: the row that starts {ragged[0].text[:30]!r} has {ragged[0].actual_columns} "
-            f"cells where the others have {layout.width}."
-        )
-    return table
-
-
-def _split_numbers(path: Path, text: str, layout: Layout, first: int) -> tuple[pa.Table, Array]:
-    if layout.width == first:
-        raise InputError(f"{path} has names but no column of numbers.")
-    if layout.delimiter != ";":  # there, 1.234 may mean 1234
-        try:
-            table = _split(path, text, layout, first)
-            values, row = np.empty((len(table), layout.width - first)), 0
-            for batch in table.select(range(first, layout.width)).to_batches():
-                values[row : row + len(batch)] = batch.to_tensor(null_to_nan=True).to_numpy()
-                row += len(batch)
-            return table, values
-        except pa.ArrowInvalid:
-            pass  # some cell is not a plain number, so look at each one
-    with reading(path, "a table"):
-        table = _split(path, text, layout, layout.width)
-
-    def where(cell: int) -> str:
-        column, row = divmod(cell, len(table))
-        name = repr(table[0][row].as_py()) if first else row + 1
-        return f"{path}: row {name}, column {_column_names(layout)[first + column]!r}"
-
-    cells = pa.concat_arrays([part for column in table.columns[first:] for part in column.chunks])
-    values = parse_numbers(cells, layout.delimiter, where)
-    return table, np.ascontiguousarray(values.reshape(-1, len(table)).T)
 
 
 def _read_parquet(path: Path) -> pd.DataFrame:
