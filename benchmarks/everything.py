@@ -1,10 +1,11 @@
 """Time every command on a small, a medium and a large simulated input, in a shell and in Python.
 
-    python benchmarks/everything.py FOLDER [--only COMMAND] [--cold] [--peers PYTHON]
+    python benchmarks/everything.py FOLDER [--only COMMAND...] [--cold] [--peers PYTHON...]
 
 The large input is ten times the medium one. Each row has the command's wall time, its stages and
-peak memory, and the warm Python call on two threads and on one. --cold adds the first run ever,
-from an empty kernel cache. --peers runs the side-by-side scripts with that interpreter's peers.
+peak memory, and the warm Python call on two threads and on one; each is the best of --repeats.
+--cold adds the first run ever, from an empty kernel cache. --peers runs the side-by-side scripts,
+each with the first of these interpreters that has its peer: flashdeconv, flowsom or PyMassSpec.
 """
 
 import argparse
@@ -14,8 +15,10 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from pathlib import Path
 
+UNSTIR = [sys.executable, "-m", "unstir"]
 SCALES = {"small": 1, "medium": 10, "large": 100}
 COMMANDS = {
     "deconvolve": "slide.h5ad --reference cells.h5ad --labels cell_type",
@@ -26,6 +29,13 @@ COMMANDS = {
     "gcms": "run.csv",
     "cluster": "events.fcs",
     "assign": "cluster/model.json events.fcs",
+}
+NEEDS = dict.fromkeys(["impute", "niches", "expression"], "deconvolve") | {"assign": "cluster"}
+PEERS = {
+    "deconvolve": ("flashdeconv", "deconvolve.py {python}"),
+    "factor": ("sklearn", "factor_speed.py"),
+    "gcms": ("pyms", "gcms_speed.py {run} --peer {python}"),
+    "cluster": ("flowsom", "cytometry_speed.py --peer-python {python}"),
 }
 
 
@@ -48,20 +58,17 @@ def write_input(command, scale):
         cytometry.simulate_sample(50_000 * scale, seed=21).write_fcs("events.fcs")
 
 
-def time_in_python(command):
+def time_in_python(command, repeats):
     import unstir
     from unstir import cytometry, factor, gcms, spatial
 
-    def label(model, cohort):
-        return cytometry.label_cohort(model, cohort)
-
     def cluster():
         cohort = cytometry.Cohort("events.fcs")
-        label(cytometry.PopulationModel().fit(cohort), cohort)
+        cytometry.label_cohort(cytometry.PopulationModel().fit(cohort), cohort)
 
     def assign():
         model = cytometry.PopulationModel.load("cluster/model.json")
-        label(model, model.open("events.fcs"))
+        cytometry.label_cohort(model, model.open("events.fcs"))
 
     call = {
         "deconvolve": lambda: spatial.deconvolve("slide.h5ad", "cells.h5ad", "cell_type"),
@@ -76,11 +83,11 @@ def time_in_python(command):
         "assign": assign,
     }[command]
     call()
-    for threads in (2, 1):
+    seconds = {2: [], 1: []}
+    for threads in [2, 1] * repeats:  # in turns, so that a busy spell hits both
         with unstir.use_threads(threads):
-            start = time.perf_counter()
-            call()
-        print(time.perf_counter() - start)
+            seconds[threads].append(timeit.timeit(call, number=1))
+    print(*map(min, seconds.values()))
 
 
 def timed(arguments, folder, environment=None):
@@ -98,52 +105,72 @@ def in_child(step, folder, *arguments):
     return subprocess.run(command, cwd=folder, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def report(command, size, folder, cold):
+def prepared(command, size, root):
+    """The command line and its folder, which then holds the input and a first result."""
+    if command in NEEDS:
+        prepared(NEEDS[command], size, root)
+    folder = root / size
     folder.mkdir(parents=True, exist_ok=True)
-    line = ["unstir", command, *COMMANDS[command].split(), "--quiet", "-o", command]
-    if not (folder / command).exists():
+    line = [*UNSTIR, command, *COMMANDS[command].split(), "--quiet", "-o", command]
+    if not (folder / command / "run.json").exists():
         in_child("write", folder, command, SCALES[size])
-    if size == "small":
         timed(line, folder)
-    seconds, memory = timed(line, folder)
-    stages = json.loads((folder / command / "run.json").read_text())["seconds"]
-    two, one = map(float, in_child("time", folder, command).split())
+    return line, folder
+
+
+def report(command, size, options):
+    line, folder = prepared(command, size, options.folder)
+
+    def once():
+        seconds, memory = timed(line, folder)
+        return seconds, memory, json.loads((folder / command / "run.json").read_text())["seconds"]
+
+    seconds, memory, stages = min((once() for _ in range(options.repeats)), key=lambda run: run[0])
+    two, one = map(float, in_child("time", folder, command, options.repeats).split())
     print(
         f"{command:10} {size:6} {seconds:5.1f} s {memory:5.0f} MB | Python {two:5.2f} s, "
-        f"one thread {one / two:.2f} times that | {stages}"
+        f"one thread {one / two:.2f} times that | {stages}",
+        flush=True,
     )
-    if cold and size == "small":
+    if options.cold and size == "small":
         with tempfile.TemporaryDirectory() as cache:
             first, _ = timed(line, folder, {**os.environ, "NUMBA_CACHE_DIR": cache})
-        print(f"{command:10} first run ever {first:.1f} s")
+        print(f"{command:10} first run ever {first:.1f} s", flush=True)
+
+
+def compare_with_peer(command, options):
+    module, script = PEERS[command]
+    probe = f"import importlib.util, sys; sys.exit(not importlib.util.find_spec({module!r}))"
+    pythons = [*options.peers, sys.executable]
+    python = next((x for x in pythons if not subprocess.call([x, "-c", probe])), None)
+    print(f"{command} beside {module}:", "" if python else "no interpreter has it", flush=True)
+    if python:
+        run = prepared("gcms", "medium", options.folder)[1] / "run.csv" if "{run}" in script else ""
+        name, *arguments = (word.format(python=python, run=run) for word in script.split())
+        subprocess.run([sys.executable, Path(__file__).with_name(name), *arguments], check=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)
     parser.add_argument("--only", choices=COMMANDS, nargs="+", default=COMMANDS)
-    parser.add_argument("--sizes", choices=SCALES, nargs="+", default=SCALES)
+    parser.add_argument("--sizes", choices=SCALES, nargs="*", default=SCALES)
+    parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--cold", action="store_true")
-    parser.add_argument("--peers", metavar="PYTHON")
+    parser.add_argument("--peers", metavar="PYTHON", nargs="*")
     options = parser.parse_args()
-    print(f"--help {min(timed(['unstir', '--help'], '.')[0] for _ in range(3)):.2f} s")
+    print(f"--help {min(timed([*UNSTIR, '--help'], '.')[0] for _ in range(5)):.2f} s", flush=True)
     for command in options.only:
         for size in options.sizes:
-            report(command, size, options.folder / size, options.cold)
-    if options.peers:
-        for script, *arguments in (
-            ["deconvolve.py", options.peers],
-            ["factor_speed.py"],
-            ["cytometry_speed.py", "--peer-python", options.peers],
-        ):
-            subprocess.run(
-                [sys.executable, Path(__file__).with_name(script), *arguments], check=True
-            )
+            report(command, size, options)
+        if options.peers is not None and command in PEERS:
+            compare_with_peer(command, options)
 
 
-if sys.argv[1:2] == ["write"]:
-    write_input(sys.argv[2], int(sys.argv[3]))
-elif sys.argv[1:2] == ["time"]:
-    time_in_python(sys.argv[2])
-else:
-    main()
+if __name__ == "__main__":
+    if sys.argv[1:2] == ["write"]:
+        write_input(sys.argv[2], int(sys.argv[3]))
+    elif sys.argv[1:2] == ["time"]:
+        time_in_python(sys.argv[2], int(sys.argv[3]))
+    else:
+        main()

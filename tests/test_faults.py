@@ -123,7 +123,7 @@ def test_a_folder_without_the_right_to_write():
 
 COMMANDS = {
     "deconvolve": ["--reference", "missing"],
-    "expression": ["--slide", "missing"],
+    "expression": ["--slide", "missing", "--genes", "A"],
     "assign": ["missing"],
     **{name: [] for name in ("impute", "niches", "factor", "gcms", "cluster")},
 }

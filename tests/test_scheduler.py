@@ -7,7 +7,7 @@ import socket
 import numpy as np
 import pandas as pd
 import pytest
-from distributed import Client, LocalCluster, get_task_stream
+from distributed import Client, LocalCluster, WorkerPlugin, get_task_stream
 
 from unstir import BestRankNMF, InputError, cytometry, spatial, use_scheduler
 from unstir.engine.scheduler import map_anywhere
@@ -76,16 +76,31 @@ def test_warnings_and_errors_come_back(client, caplog):
             map_anywhere(work, 1, [1, 2])
 
 
-def test_a_killed_worker_loses_nothing(client, tmp_path):
-    def work(data, item):
-        if item == 11 and not (tmp_path / "killed").exists():
-            (tmp_path / "killed").touch()
-            os._exit(1)
-        return data[item] ** 2
+def test_a_command_whose_worker_is_killed_gives_the_local_files(client, tmp_path, run_command):
+    class DiesOnce(WorkerPlugin):
+        """In the middle of its second block, so that it takes a finished one with it."""
 
-    with use_scheduler(client):
-        assert map_anywhere(work, np.arange(20), range(20)) == [i**2 for i in range(20)]
+        blocks = 0
+
+        def transition(self, key, start, finish, **_):
+            self.blocks += "run" in str(key) and finish == "executing"
+            if self.blocks == 2 and not (tmp_path / "killed").exists():
+                (tmp_path / "killed").touch()
+                os._exit(1)
+
+    for name, data in zip(("slide", "cells"), spatial.simulate(3000, 100, 4), strict=True):
+        data.write_h5ad(tmp_path / f"{name}.h5ad")
+    command = "deconvolve", tmp_path / "slide.h5ad", "--reference", tmp_path / "cells.h5ad"
+    command += "--labels", "cell_type", "-o"
+    assert run_command(*command, tmp_path / "here")[0] == 0
+    client.register_plugin(DiesOnce(), "dies")
+    assert (
+        run_command(*command, tmp_path / "there", "--scheduler", client.scheduler.address)[0] == 0
+    )
+    client.unregister_worker_plugin("dies")
     assert (tmp_path / "killed").exists()
+    for name in ("proportions.csv", "spots.csv", "report.html"):
+        assert (tmp_path / "there" / name).read_bytes() == (tmp_path / "here" / name).read_bytes()
 
 
 def test_a_scheduler_that_is_not_there(monkeypatch):

@@ -1,4 +1,5 @@
 import gzip
+import os
 import pickle
 
 import anndata
@@ -9,7 +10,7 @@ import scipy.io
 from scipy import sparse
 
 from unstir.errors import InputError
-from unstir.io.anndata_files import open_anndata, read_h5ad
+from unstir.io.anndata_files import open_anndata, read_h5ad, write_h5ad
 from unstir.io.matrix_market import has_10x_names, read_10x, read_market
 
 COUNTS = np.random.default_rng(0).poisson(0.4, (60, 25)).astype(np.float32)
@@ -61,3 +62,28 @@ def test_a_10x_matrix_finds_its_own_names(tmp_path):
     (tmp_path / "b_barcodes.tsv").unlink()
     assert [has_10x_names(tmp_path / f"{x}_matrix.mtx") for x in "ab"] == [True, False]
     assert read_market(tmp_path / "b_matrix.mtx").shape == (10, 25)
+
+
+WRITE_TO_FULL_DISKS = """
+import resource, sys, anndata
+from pathlib import Path
+from unstir.io.anndata_files import write_h5ad
+data = anndata.read_h5ad(sys.argv[1])
+for room in range(0, int(sys.argv[2]), 1500):
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, resource.RLIM_INFINITY))
+    try:
+        write_h5ad(data, Path(sys.argv[1]))
+    except OSError:
+        continue
+    sys.exit(f"No error with room for {room} bytes")
+"""
+
+
+@pytest.mark.skipif(os.name != "posix", reason="limits the size of files")
+def test_an_h5ad_is_written_whole_or_with_an_error(tmp_path, run_python):
+    data = anndata.AnnData(COUNTS, {"kind": ["a", "b"] * 30}, layers={"twice": 2 * COUNTS})
+    write_h5ad(data, path := tmp_path / "a.h5ad")
+    again = anndata.read_h5ad(path)
+    np.testing.assert_array_equal(again.layers["twice"], 2 * again.X)
+    assert list(again.obs["kind"].cat.categories) == ["a", "b"]
+    assert not run_python(WRITE_TO_FULL_DISKS, path, path.stat().st_size).stderr

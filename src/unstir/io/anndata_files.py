@@ -1,5 +1,6 @@
 """AnnData on disk."""
 
+import io
 import warnings
 from pathlib import Path
 from types import SimpleNamespace
@@ -23,6 +24,45 @@ def read_h5ad(path: Path) -> Any:
         if sparse.issparse(matrix):
             check_indices(matrix, path)
     return data
+
+
+def write_h5ad(data: Any, path: Path) -> None:
+    """As the AnnData's own method, but a full disk gives an error instead of a crash."""
+    import anndata
+    import h5py
+
+    data.strings_to_categoricals()
+    with path.open("wb+", buffering=0) as file:
+        target = _Overflowing(file)
+        with h5py.File(target, "w") as store:
+            anndata.io.write_elem(store, "/", data)
+            if data.raw is None:
+                store.pop("raw", None)  # older versions of anndata cannot read its placeholder
+    if target.error:
+        raise target.error
+
+
+class _Overflowing:
+    """A file that carries on in memory after a failed write, which HDF5 would not survive."""
+
+    def __init__(self, file: Any) -> None:
+        self._file = file
+        self.error: OSError | None = None
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._file, name)
+
+    def write(self, content: Any) -> int:
+        rest = whole = memoryview(content).cast("B")
+        while rest:
+            try:
+                rest = rest[self._file.write(rest) :]
+            except OSError as error:
+                self.error, place = error, self._file.tell()
+                self._file.seek(0)
+                self._file = io.BytesIO(self._file.read())
+                self._file.seek(place)
+        return len(whole)
 
 
 def open_anndata(path: Path) -> Any:
