@@ -5,11 +5,12 @@ neither does any answer.
 """
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from contextvars import Context, ContextVar
 from functools import cache
+from threading import Thread
 from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
@@ -76,11 +77,49 @@ def map_items(
     threads = min(thread_count(), len(items))
     if threads <= 1:
         return collect(map(work, items), len(items), label, on_result)
-    pool = ThreadPoolExecutor(threads, initializer=_threads.set, initargs=(1,))
+    with closing(_shared_out(work, items, threads)) as results:
+        return collect(results, len(items), label, on_result)
+
+
+def _shared_out(
+    work: Callable[[Item], Result], items: Sequence[Item], threads: int
+) -> Generator[Result, None, None]:
+    """The caller works too, as waking it for each result would cost a fifth of a short pass."""
+    places = iter(range(len(items)))
+    results: dict[int, Result] = {}
+    errors: dict[int, BaseException] = {}
+
+    def do_next() -> bool:
+        if errors or (i := next(places, None)) is None:
+            return False
+        _threads.set(1)
+        try:
+            results[i] = work(items[i])
+        except BaseException as error:
+            errors[i] = error
+        return True
+
+    def do_all() -> None:
+        while do_next():
+            pass
+
+    helpers = [Thread(target=do_all) for _ in range(threads - 1)]
+    bare, n_given = Context(), 0  # as a helper's: no cluster, no progress bar
+    for helper in helpers:
+        helper.start()
     try:
-        return collect(pool.map(work, items), len(items), label, on_result)
+        while bare.run(do_next):
+            while n_given in results:
+                yield results.pop(n_given)
+                n_given += 1
     finally:
-        pool.shutdown(cancel_futures=True)  # so that an error waits for running blocks only
+        deque(places, maxlen=0)  # so that an early end waits for running items only
+        for helper in helpers:
+            helper.join()
+    for i in range(n_given, len(items)):
+        if i in errors:
+            raise errors[i]
+        yield results.pop(i)
 
 
 def collect(
