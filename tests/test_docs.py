@@ -5,11 +5,14 @@ import matplotlib.pyplot as plt
 import pytest
 import typer
 
+import unstir
 from unstir.cli import app
 
 ROOT = Path(__file__).parents[1]
-PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+PAGES = {path.name: path for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])}
 TEXTS = {name: path.read_text(encoding="utf-8") for name, path in PAGES.items()}
+REFERENCE = TEXTS["reference.md"]
+COMMANDS = typer.main.get_command(app).commands
 
 
 @pytest.mark.parametrize("page", [name for name, text in TEXTS.items() if "```python" in text])
@@ -29,9 +32,20 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
-def test_every_command_and_option_is_documented():
-    manual = "\n".join(TEXTS.values())
-    for name, command in typer.main.get_command(app).commands.items():
-        assert f"unstir {name}" in manual
-        options = [p.opts for p in command.params if p.opts[0].startswith("-")]
-        assert [opts for opts in options if not any(opt in manual for opt in opts)] == []
+@pytest.mark.parametrize("name", COMMANDS)
+def test_the_reference_leads_to_every_option_of_a_command(name):
+    (row,) = [line for line in REFERENCE.splitlines() if line.startswith(f"| `unstir {name}`")]
+    linked = [TEXTS[page] for page in re.findall(r"\]\(([^)#]+)", row)]
+    text = "\n".join([REFERENCE, *linked])
+    options = [p.opts for p in COMMANDS[name].params if p.opts[0].startswith("-")]
+    assert [opts for opts in options if not re.search(rf"{opts[0]}(?![\w-])", text)] == []
+
+
+@pytest.mark.parametrize("module", ["", *unstir._WORKFLOWS])
+def test_the_reference_lists_the_public_names(module):
+    package = getattr(unstir, module) if module else unstir
+    section = REFERENCE.split(f"## `{package.__name__}`\n")[1].split("\n## ")[0]
+    cells = " ".join(re.findall(r"^\| (`.*?) \|", section, re.MULTILINE))
+    listed = set(re.findall(r"`(\w+)`", cells))
+    assert set(package.__all__) - set(unstir._WORKFLOWS) - listed == set()
+    assert [name for name in listed if not hasattr(package, name)] == []
