@@ -10,7 +10,7 @@ from sklearn.base import clone
 
 from unstir import InputError, use_threads
 from unstir.cytometry import PopulationModel, simulate_sample, simulated_cell_types
-from unstir.cytometry.scaling import learn_scaling
+from unstir.cytometry.scaling import ScaledEvents
 from unstir.cytometry.summary import summarise
 
 STORED = Path(__file__).parent / "model_version_1.json"
@@ -79,9 +79,9 @@ def test_a_population_of_one_in_two_thousand_is_found_among_a_million():
 def test_the_summary_is_bounded_unbiased_and_keeps_rare_events():
     events = blobs(200_000)[0]
     events[:100] = events[:100] * 0.1 + [8, 8, -8]
-    scaling, rng = learn_scaling(events), np.random.default_rng(0)
-    points, weights = summarise(events, scaling, scaling.apply(events[::10]), [], 5000, rng)
-    kept = scaling.restore(points)
+    scaled = ScaledEvents(events, rng := np.random.default_rng(0))
+    points, weights = summarise(scaled, [], 5000, rng)
+    kept = scaled.scaling.restore(points[:, np.argsort(scaled.columns)])
     assert len(points) == 5000
     assert (kept[:, 2] < -6).sum() > 90
     assert weights.sum() == pytest.approx(len(events), rel=0.05)

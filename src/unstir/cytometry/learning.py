@@ -7,7 +7,7 @@ import numpy as np
 
 from unstir.cytometry.components import fit_components
 from unstir.cytometry.markers import Marker, cut_between, learn_marker
-from unstir.cytometry.scaling import Scaling, learn_scaling
+from unstir.cytometry.scaling import ScaledEvents, Scaling
 from unstir.cytometry.summary import summarise
 from unstir.cytometry.tree import MergeTree, grow_tree
 from unstir.engine.arrays import Array
@@ -15,7 +15,6 @@ from unstir.engine.blocks import map_items
 from unstir.engine.mixture import Mixture, Points, mean_and_scatter, normalise
 
 UNUSUAL_SHARE = 0.02
-_PILOT_EVENTS = 40_000
 _EVENTS_PER_COMPONENT = 10
 
 
@@ -58,43 +57,53 @@ def learn(
     summary_size: int,
     rng: np.random.Generator,
 ) -> Learned:
-    """`events` have no NaN. The user's `cutoffs` and `marker_components` go by column."""
-    n, d = events.shape
-    pilot = events[np.sort(rng.choice(n, min(n, _PILOT_EVENTS), replace=False))]
-    scaling = learn_scaling(pilot)
-    pilot, limits = scaling.apply(pilot), scaling.apply(scaling.limits).astype(float)
-    markers = [
-        learn_marker(pilot[:, j], limits[:, j], marker_components.get(j, 0)) for j in range(d)
-    ]
-    for j, given in cutoffs.items():
-        markers[j] = markers[j].with_cutoffs((given - scaling.centre[j]) / scaling.unit[j], 1.0)
-
-    points = Points(*summarise(events, scaling, pilot, markers, summary_size, rng))
+    """Events with NaN are passed over. `cutoffs` and `marker_components` go by column."""
+    scaled = ScaledEvents(events, rng)
+    markers = _learn_markers(scaled, cutoffs, marker_components)
+    points = Points(*summarise(scaled, markers, summary_size, rng))
     most = -(-len(points.values) // _EVENTS_PER_COMPONENT)
     fit, labels = fit_components(points, min(n_components, most), rng)
     tree = grow_tree(points, labels, markers)
 
-    sums = points.sums(labels, labels.max() + 1)
-    means, scatters = mean_and_scatter(sums, d)
-    shares = sums[:, 0] / sums[:, 0].sum()
-    variances = np.diagonal(scatters, axis1=1, axis2=2).clip(0) / sums[:, :1]
+    back = np.argsort(scaled.columns)
+    shares, means, variances = _describe(points, labels)
+    means, variances, markers = means[:, back], variances[:, back], [markers[j] for j in back]
     groups = np.unique(tree.cut(tree.automatic_count), return_inverse=True)[1]
     centres = _pooled(groups, shares, means, variances)[1]
-    markers = [m if j in cutoffs else cut_between(m, centres[:, j]) for j, m in enumerate(markers)]
-    unusual = _low_density(points, fit.mixture)
-    history = np.array(fit.history)
     return Learned(
-        scaling,
-        markers,
-        fit.mixture,
-        tree,
-        shares,
-        means,
-        variances,
-        unusual,
-        history,
-        fit.converged,
+        scaling=scaled.scaling,
+        markers=[
+            m if j in cutoffs else cut_between(m, centres[:, j]) for j, m in enumerate(markers)
+        ],
+        mixture=fit.mixture.reordered(back),
+        tree=tree,
+        shares=shares,
+        means=means,
+        variances=variances,
+        unusual_below=_low_density(points, fit.mixture),
+        history=np.array(fit.history),
+        converged=fit.converged,
     )
+
+
+def _learn_markers(
+    events: ScaledEvents, cutoffs: Mapping[int, Array], sizes: Mapping[int, int]
+) -> list[Marker]:
+    scaling, markers = events.scaling, []
+    limits = events.scaled(scaling.limits).astype(float)
+    for j, values, ends in zip(events.columns, events.pilot.T, limits.T, strict=True):
+        marker = learn_marker(values, ends, sizes.get(j, 0))
+        if j in cutoffs:
+            marker = marker.with_cutoffs((cutoffs[j] - scaling.centre[j]) / scaling.unit[j], 1.0)
+        markers.append(marker)
+    return markers
+
+
+def _describe(points: Points, labels: Array) -> tuple[Array, Array, Array]:
+    sums = points.sums(labels, labels.max() + 1)
+    means, scatters = mean_and_scatter(sums, points.n_features)
+    variances = np.diagonal(scatters, axis1=1, axis2=2).clip(0) / sums[:, :1]
+    return sums[:, 0] / sums[:, 0].sum(), means, variances
 
 
 def _pooled(

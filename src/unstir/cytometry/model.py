@@ -87,6 +87,7 @@ class PopulationModel:
             events, names = _matrix(_as_frame(X))
             self.panel_ = [PanelMarker(name, name) for name in names]
             self.compensation_ = "auto"
+        _check_some_are_complete(events, self.markers_)
         cutoffs = self._by_column(self.cutoffs)
         cutoffs = {j: np.unique(np.asarray(given, float)) for j, given in cutoffs.items()}
         _refuse_untransformed(cutoffs, self.panel_)
@@ -94,7 +95,7 @@ class PopulationModel:
         self.definitions_ = self._definitions(self.cell_types)
         with use_threads():
             self.learned_: Learned = learn(
-                _complete(events, self.markers_),
+                events,
                 cutoffs,
                 sizes,
                 n_components=max(
@@ -368,12 +369,8 @@ def _matrix(X: Any) -> tuple[Array, list[str]]:
     return events, names
 
 
-def _complete(events: Array, names: list[str]) -> Array:
-    """The events that have a value for every marker."""
-    if len(events) and not np.isnan(events.min()):
-        return events
-    missing = np.isnan(events)
-    if missing.any(axis=1).all():
-        worst = f": {names[missing.sum(axis=0).argmax()]!r} has the fewest" if len(events) else ""
+def _check_some_are_complete(events: Array, names: list[str]) -> None:
+    if all(np.isnan(part).any(axis=1).all() for part in (events[:1000], events)):
+        fewest = names[np.isnan(events).sum(axis=0).argmax()]
+        worst = f": {fewest!r} has the fewest" if len(events) else ""
         raise InputError(f"No event has a value for every marker{worst}.")
-    return np.asarray(events[~missing.any(axis=1)])

@@ -6,7 +6,9 @@ from statistics import median_low
 import numpy as np
 
 from unstir.engine.arrays import Array
+from unstir.engine.ordering import column_order, row_order
 
+_PILOT_EVENTS = 40_000
 _TAIL = 0.001  # the share of events at each end that a span leaves out
 _FENCE = 3.0  # in spans of the central 90%
 _OWN_UNITS = (1 / 50, 3.0)  # a marker whose span is outside these ratios has units of its own
@@ -45,6 +47,33 @@ class Scaling:
 
     def restore(self, scaled: Array) -> Array:
         return np.asarray(scaled * self.unit + self.centre)
+
+
+class ScaledEvents:
+    """Events as a fit sees them: scaled, and in an order that the given one has no say in.
+
+    Attributes
+    ----------
+    columns, order
+        The markers in the order that `rows` gives them, and that of the events without NaN.
+    pilot
+        A uniform sample, from which the scale is learnt.
+    """
+
+    def __init__(self, events: Array, rng: np.random.Generator) -> None:
+        self._events, self.n_rows = events, len(events)
+        self.columns = column_order(events)
+        self.order = row_order(events, self.columns)
+        n = len(self.order)
+        drawn = events[self.order[np.sort(rng.choice(n, min(n, _PILOT_EVENTS), replace=False))]]
+        self.scaling = learn_scaling(drawn)
+        self.pilot = self.scaled(drawn)
+
+    def rows(self, rows: slice | Array) -> Array:
+        return self.scaled(self._events[rows])
+
+    def scaled(self, events: Array) -> Array:
+        return np.asarray(self.scaling.apply(events).T[self.columns].T)
 
 
 def learn_scaling(events: Array) -> Scaling:

@@ -7,7 +7,7 @@ Its weight is the inverse of its chance, so weighted sums stay unbiased.
 import numpy as np
 
 from unstir.cytometry.markers import Marker
-from unstir.cytometry.scaling import Scaling
+from unstir.cytometry.scaling import ScaledEvents
 from unstir.engine.arrays import Array
 from unstir.engine.blocks import map_blocks
 from unstir.engine.kmeans import nearest_centres, refine_centres, seed_centres
@@ -55,26 +55,26 @@ class _Rarity:
 
 
 def summarise(
-    events: Array,
-    scaling: Scaling,
-    pilot: Array,
-    markers: list[Marker],
-    size: int,
-    rng: np.random.Generator,
+    events: ScaledEvents, markers: list[Marker], size: int, rng: np.random.Generator
 ) -> tuple[Array, Array]:
-    """At most `size` scaled events and their weights. `pilot` is scaled; `events` have no NaN."""
-    if len(events) <= size:
-        return np.ascontiguousarray(scaling.apply(events)), np.ones(len(events))
-    rarity = _Rarity(pilot, markers, rng)
-    blend = _PARTS / rarity(pilot).mean(axis=1)
-    scores = np.concatenate(
-        map_blocks(
-            lambda rows: blend @ rarity(scaling.apply(events[rows])), len(events), _BLOCK_ROWS
-        )
-    )
+    """At most `size` of the events, and their weights."""
+    n = len(events.order)
+    if n <= size:
+        return np.ascontiguousarray(events.rows(events.order)), np.ones(n)
+    rarity = _Rarity(events.pilot, markers, rng)
+    blend = _PARTS / rarity(events.pilot).mean(axis=1)
+
+    def scores(scaled: Array) -> Array:
+        return np.asarray(blend @ rarity(scaled))
+
+    parts = map_blocks(lambda rows: scores(events.rows(rows)), events.n_rows, _BLOCK_ROWS)
     # Priority sampling: the size is exact, and no event is drawn twice.
-    priorities = scores / (1 - rng.random(len(events), np.float32))
-    threshold = np.partition(priorities, -size - 1)[-size - 1]
-    chosen = np.flatnonzero(priorities > threshold)
-    weights = np.maximum(threshold / scores[chosen], 1).astype(float)
-    return np.ascontiguousarray(scaling.apply(events[chosen])), weights
+    luck = 1 - rng.random(n, np.float32)
+    priorities = np.concatenate(parts)[events.order] / luck
+    best = np.flatnonzero(priorities >= np.partition(priorities, -size - 1)[-size - 1])
+    chosen = np.ascontiguousarray(events.rows(events.order[best]))
+    # Again, as the last digit of a score depends on the event's place in its block.
+    own = scores(chosen)
+    threshold = (own / luck[best]).min()
+    kept = own / luck[best] > threshold
+    return chosen[kept], np.maximum(threshold / own[kept], 1).astype(float)

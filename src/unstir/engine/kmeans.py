@@ -3,11 +3,12 @@
 import math
 
 import numpy as np
+from scipy.sparse import csc_array
 
 from unstir.engine.arrays import Array
 from unstir.engine.blocks import map_blocks
 
-_BLOCK_ROWS = 4096
+_BLOCK_ROWS, _LLOYD_ROWS = 4096, 8192
 
 
 def seed_centres(points: Array, weights: Array, k: int, rng: np.random.Generator) -> Array:
@@ -49,13 +50,18 @@ def nearest_centres(points: Array, centres: Array) -> Array:
 
 def refine_centres(points: Array, weights: Array, centres: Array, n_iter: int) -> Array:
     """Lloyd's iterations. A centre that loses all its points stays where it is."""
-    weighted = np.ascontiguousarray(points.T) * weights.astype(float)
-    labels = None
+    weighted = np.column_stack([np.ones(len(points)), points]) * weights[:, None]
+
+    def work(rows: slice) -> Array:
+        labels = nearest_centres(points[rows], centres)
+        starts = np.arange(len(labels) + 1)
+        members = csc_array((np.ones(len(labels)), labels, starts), (len(centres), len(labels)))
+        return np.asarray(members @ weighted[rows])
+
     for _ in range(n_iter):
-        labels, earlier = nearest_centres(points, centres), labels
-        if earlier is not None and np.array_equal(labels, earlier):
+        sums = np.sum(map_blocks(work, len(points), _LLOYD_ROWS), axis=0)
+        earlier, counts = centres, sums[:, :1]
+        centres = np.divide(sums[:, 1:], counts, out=centres.astype(float), where=counts > 0)
+        if np.array_equal(centres, earlier):
             break
-        counts = np.bincount(labels, weights, len(centres))[:, None]
-        sums = np.column_stack([np.bincount(labels, row, len(centres)) for row in weighted])
-        centres = np.divide(sums, counts, out=centres.astype(float), where=counts > 0)
     return centres

@@ -7,13 +7,13 @@ Moments lose digits far from the origin: centre the data first.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from unstir.engine.arrays import Array
-from unstir.engine.blocks import map_blocks, map_items
+from unstir.engine.blocks import blocks_of, map_items
 
 _BLOCK_VALUES = 1 << 19
 _CACHED_VALUES = 1 << 25
@@ -91,6 +91,10 @@ class Mixture:
         log_volumes = np.log(np.diagonal(factors, axis1=1, axis2=2)).sum(axis=1)
         return coefficients, np.log(np.maximum(self.weights, 1e-300)) + constant - log_volumes
 
+    def reordered(self, features: Array) -> "Mixture":
+        covariances = self.covariances[:, features[:, None], features]
+        return replace(self, means=self.means[:, features], covariances=covariances)
+
     def distances(self, block: Array) -> Array:
         """Mean squared Mahalanobis distances (k, n) of a block of moments."""
         squares: Array = self._terms[0].astype(block.dtype) @ block
@@ -133,7 +137,7 @@ class Points:
         self.values, self.covariances = values, covariances
         self.weights = weights.astype(values.dtype)
         self.n_features = values.shape[1]
-        self.blocks = map_blocks(lambda rows: rows, len(values), block_rows(self.n_features))
+        self.blocks = blocks_of(len(values), block_rows(self.n_features))
         self._kept: dict[int, Array] = {}
 
     def moments(self, rows: slice) -> Array:

@@ -27,6 +27,7 @@ from unstir.engine.mixture import (
     n_moments,
     normalise,
 )
+from unstir.engine.ordering import row_order
 from unstir.errors import InputError
 
 
@@ -102,12 +103,11 @@ class WeightedGaussianMixture(DensityMixin, BaseEstimator):  # type: ignore[misc
             raise InputError(
                 f"{self.n_components} components need as many rows, but n_samples={len(values)}."
             )
-        # One order for any order of the rows, so that the start does not depend on it.
-        order = np.argsort(values @ np.sqrt(np.arange(2, 2 + values.shape[1])), kind="stable")
+        self._origin, variances = _centre_and_variance(values, weights, spreads)
+        order = row_order(values, np.argsort(variances, kind="stable"))
         order = order[weights[order] > 0]
         values, weights = values[order], weights[order]
         spreads = None if spreads is None else spreads[order]
-        self._origin, variances = _centre_and_variance(values, weights, spreads)
         points = Points(values - self._origin, weights, spreads)
         fit = self._best_fit(points, Shrinkage(self.covariance_floor * variances))
         self.weights_, self.covariances_ = fit.mixture.weights, fit.mixture.covariances
