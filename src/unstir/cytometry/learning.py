@@ -63,10 +63,11 @@ def learn(
     points = Points(*summarise(scaled, markers, summary_size, rng))
     most = -(-len(points.values) // _EVENTS_PER_COMPONENT)
     fit, labels = fit_components(points, min(n_components, most), rng)
-    tree = grow_tree(points, labels, markers)
+    sums = points.sums(labels, labels.max() + 1)
+    tree = grow_tree(points, labels, sums, markers)
 
     back = np.argsort(scaled.columns)
-    shares, means, variances = _describe(points, labels)
+    shares, means, variances = _describe(sums, len(markers))
     means, variances, markers = means[:, back], variances[:, back], [markers[j] for j in back]
     groups = np.unique(tree.cut(tree.automatic_count), return_inverse=True)[1]
     centres = _pooled(groups, shares, means, variances)[1]
@@ -99,9 +100,8 @@ def _learn_markers(
     return markers
 
 
-def _describe(points: Points, labels: Array) -> tuple[Array, Array, Array]:
-    sums = points.sums(labels, labels.max() + 1)
-    means, scatters = mean_and_scatter(sums, points.n_features)
+def _describe(sums: Array, n_markers: int) -> tuple[Array, Array, Array]:
+    means, scatters = mean_and_scatter(sums, n_markers)
     variances = np.diagonal(scatters, axis1=1, axis2=2).clip(0) / sums[:, :1]
     return sums[:, 0] / sums[:, 0].sum(), means, variances
 

@@ -12,7 +12,7 @@ from unstir.engine.arrays import Array
 from unstir.engine.blocks import map_blocks
 from unstir.engine.kmeans import nearest_centres, refine_centres, seed_centres
 
-_BLOCK_ROWS = 16384
+_BLOCK_ROWS = 32768
 _BINS = 1 << 16  # wide panels have more phenotypes than this, and share bins
 _LANDMARKS = 32
 _LANDMARK_EVENTS = 4096

@@ -6,6 +6,7 @@ import numpy as np
 
 from unstir.cytometry.markers import Marker
 from unstir.engine.arrays import Array
+from unstir.engine.blocks import map_blocks
 from unstir.engine.mixture import Points, mean_and_scatter
 
 _DISTINCT = 1.48  # the separation from which two groups are two populations
@@ -21,6 +22,7 @@ _TAIL_SHARE = 0.005  # of a group's size; anything smaller must show a dip to st
 _TAIL_DIP = 0.9  # the density must fall to this share of the peak before it
 _TAIL_SIGMAS = 1.5  # and by more than counting noise
 _TAIL_WINDOW = 0.6  # the smoothing, in SDs of the smaller group
+_BLOCK_PAIRS = 400
 
 
 @dataclass(frozen=True)
@@ -45,9 +47,8 @@ class MergeTree:
 class _Groups:
     """What the separation needs to know about each group. It all adds up when groups merge."""
 
-    def __init__(self, points: Points, labels: Array, markers: list[Marker]) -> None:
-        k, self.d = labels.max() + 1, points.n_features
-        self.sums = points.sums(labels, k)
+    def __init__(self, points: Points, labels: Array, sums: Array, markers: list[Marker]) -> None:
+        k, self.d, self.sums = len(sums), points.n_features, sums.copy()
         values, weights, labels = (a[labels >= 0] for a in (points.values, points.weights, labels))
         self.values, self.weights, self.labels = values, weights, labels
         self.drawn = np.bincount(labels).astype(float)
@@ -67,17 +68,20 @@ class _Groups:
         self.labels[self.labels == merged] = kept
         self.means[[kept]], self.covariances[[kept]] = self._shapes(np.array([kept]))
 
-    def separations(self, a: int, others: Array) -> Array:
-        """Gap over summed SDs along Fisher's direction, with more for a valley in between."""
+    def separations(self, a: Array, others: Array) -> Array:
+        """Gap over summed SDs along Fisher's direction, with more for a valley in between.
+
+        For pairs of groups; `a` may be one for all.
+        """
         gaps = self.means[others] - self.means[a]
         joint = self.covariances[others] + self.covariances[a]
         directions = np.linalg.solve(joint, gaps[:, :, None])[:, :, 0]
         along = (directions * gaps).sum(axis=1)  # also the two variances' sum
-        own = ((directions @ self.covariances[a]) * directions).sum(axis=1)
+        own = ((directions[:, None] @ self.covariances[a])[:, 0] * directions).sum(axis=1)
         fisher = along / (np.sqrt(own) + np.sqrt(np.abs(along - own)) + 1e-30)
         fisher /= np.sqrt(1 + _DOUBT * self.d**0.5 * (1 / self.drawn[a] + 1 / self.drawn[others]))
         counts = self.sums[:, 0]
-        sides = np.abs(self.above[others] / counts[others, None] - self.above[a] / counts[a])
+        sides = np.abs(self.above[others] / counts[others, None] - self.above[a] / counts[a, None])
         size = 1 / (self.total / counts[a] + self.total / counts[others]) / _LARGE_SHARE
         bonus = (sides * self.bonuses).max(axis=1, initial=0) * np.minimum(size, 1)
         return np.asarray(fisher * np.maximum(size, 1) ** _SIZE_POWER + bonus)
@@ -105,13 +109,17 @@ class _Groups:
         return means, shrunk + _RESOLUTION**2 * np.eye(self.d)
 
 
-def grow_tree(points: Points, labels: Array, markers: list[Marker]) -> MergeTree:
+def grow_tree(points: Points, labels: Array, sums: Array, markers: list[Marker]) -> MergeTree:
     """Merge what is not distinct, then give each group its tails; the automatic cut is there."""
-    groups = _Groups(points, labels, markers)
+    groups = _Groups(points, labels, sums, markers)
     k = len(groups.means)
     table = np.full((k, k), np.inf)
-    for a in range(k - 1):
-        table[a, a + 1 :] = table[a + 1 :, a] = groups.separations(a, np.arange(a + 1, k))
+    a, b = np.triu_indices(k, 1)
+
+    def compare(pairs: slice) -> None:
+        table[a[pairs], b[pairs]] = table[b[pairs], a[pairs]] = groups.separations(a[pairs], b[pairs])
+
+    map_blocks(compare, len(a), _BLOCK_PAIRS)
     pairs, separations = [], []
 
     def merge(kept: int, merged: int) -> None:
@@ -120,7 +128,7 @@ def grow_tree(points: Points, labels: Array, markers: list[Marker]) -> MergeTree
         groups.merge(kept, merged)
         table[merged] = table[:, merged] = np.inf
         others = np.flatnonzero(np.isfinite(table[kept]))
-        table[kept, others] = table[others, kept] = groups.separations(kept, others)
+        table[kept, others] = table[others, kept] = groups.separations(np.array([kept]), others)
 
     distinct = _DISTINCT + _VALLEY_RISE * np.log(groups.crowding)
     while table.min() <= distinct:

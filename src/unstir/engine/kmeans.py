@@ -8,7 +8,7 @@ from scipy.sparse import csc_array
 from unstir.engine.arrays import Array
 from unstir.engine.blocks import map_blocks
 
-_BLOCK_ROWS, _LLOYD_ROWS = 4096, 8192
+_BLOCK_ROWS = 8192
 
 
 def seed_centres(points: Array, weights: Array, k: int, rng: np.random.Generator) -> Array:
@@ -59,7 +59,7 @@ def refine_centres(points: Array, weights: Array, centres: Array, n_iter: int) -
         return np.asarray(members @ weighted[rows])
 
     for _ in range(n_iter):
-        sums = np.sum(map_blocks(work, len(points), _LLOYD_ROWS), axis=0)
+        sums = np.sum(map_blocks(work, len(points), _BLOCK_ROWS), axis=0)
         earlier, counts = centres, sums[:, :1]
         centres = np.divide(sums[:, 1:], counts, out=centres.astype(float), where=counts > 0)
         if np.array_equal(centres, earlier):

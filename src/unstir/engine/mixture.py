@@ -15,7 +15,7 @@ import numpy as np
 from unstir.engine.arrays import Array
 from unstir.engine.blocks import blocks_of, map_items
 
-_BLOCK_VALUES = 1 << 19
+_BLOCK_VALUES = 1 << 20
 _CACHED_VALUES = 1 << 25
 _NEGLIGIBLE = -60.0  # smaller log ratios would give subnormal numbers, which are slow
 
@@ -137,7 +137,8 @@ class Points:
         self.values, self.covariances = values, covariances
         self.weights = weights.astype(values.dtype)
         self.n_features = values.shape[1]
-        self.blocks = blocks_of(len(values), block_rows(self.n_features))
+        count = math.ceil(len(values) / block_rows(self.n_features))
+        self.blocks = blocks_of(len(values), math.ceil(len(values) / count))  # even, for threads
         self._kept: dict[int, Array] = {}
 
     def moments(self, rows: slice) -> Array:

@@ -5,7 +5,7 @@ import numpy as np
 from unstir.engine.arrays import Array
 from unstir.engine.blocks import map_blocks, map_items
 
-_BLOCK_ROWS = 16384
+_BLOCK_ROWS = 65536
 _BUCKET_ROWS, _MOST_BUCKETS = 100_000, 4
 _INFINITY = 7654.321  # any number that data are unlikely to hold
 
