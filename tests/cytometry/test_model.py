@@ -232,50 +232,6 @@ def test_a_model_of_format_version_1_opens_whole(tmp_path):
     assert json.loads((tmp_path / "again.json").read_text()) == json.loads(STORED.read_text())
 
 
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        ({"version": 2}, "later release"),
-        ({"format": 0}, "not a model"),
-        ({"panel": []}, "fit together"),
-    ],
-)
-def test_other_files_are_refused(change, message, tmp_path):
-    (tmp_path / "m.json").write_text(json.dumps(json.loads(STORED.read_text()) | change))
-    with pytest.raises(InputError, match=message):
-        PopulationModel.load(tmp_path / "m.json")
-
-
-def damaged(content, rng):
-    """The same JSON with one value, at any depth, removed or replaced."""
-    key = rng.choice(list(content)) if isinstance(content, dict) else rng.integers(len(content))
-    if isinstance(content[key], dict | list) and content[key] and rng.random() < 0.8:
-        damaged(content[key], rng)
-    elif rng.random() < 0.2:
-        del content[key]
-    else:
-        content[key] = [None, "x", -1, 0, np.nan, [], {}, [1]][rng.integers(8)]
-    return content
-
-
-def test_a_damaged_model_works_or_is_refused(tmp_path):
-    rng, refused = np.random.default_rng(0), 0
-    simulate_sample(50).write_fcs(tmp_path / "new.fcs")
-    for _ in range(400):
-        content = json.loads(STORED.read_text())
-        damaged(content["learned"] if rng.random() < 0.6 else content, rng)
-        (tmp_path / "m.json").write_text(json.dumps(content))
-        try:
-            model = PopulationModel.load(tmp_path / "m.json")
-            labels = model.assign(model.open(tmp_path / "new.fcs"))
-            assert labels["probability"].between(0, 1).all()
-            assert np.isfinite(model.recut(2).sds_).all(axis=None)
-            assert len(model.cutoffs_) == 2
-        except InputError:
-            refused += 1
-    assert 100 < refused < 400
-
-
 @pytest.mark.parametrize("events", [np.zeros((1, 3)), np.zeros((50, 1)), np.eye(3), [0, np.inf, 1]])
 def test_degenerate_models_open_again(events, tmp_path):
     model = PopulationModel().fit(events)

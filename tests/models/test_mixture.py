@@ -98,6 +98,16 @@ def test_an_extreme_row_takes_one_component_and_spares_the_rest():
     np.testing.assert_allclose(counts, [1, 600, 900, 1500], rtol=0.1)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_the_order_of_rows_and_features_does_not_change_the_fit(seed):
+    rng = np.random.default_rng(seed)
+    X, weights = rng.normal(size=(300, 4)), rng.uniform(0, 3, 300)
+    rows, columns = rng.permutation(300), rng.permutation(4)
+    one = WeightedGaussianMixture(5).fit(X, sample_weight=weights)
+    other = WeightedGaussianMixture(5).fit(X[rows][:, columns], sample_weight=weights[rows])
+    np.testing.assert_allclose(one.means_[:, columns], other.means_, atol=1e-8)
+
+
 def test_threads_do_not_change_the_fit():
     fits = []
     for threads in (1, 2):

@@ -13,7 +13,7 @@ from unstir.engine.arrays import Array
 _FEWEST_EVENTS = 20
 _SPILLS = 0.005  # a channel that receives less than this share hardly changes
 _ROUNDING = 2e-7  # of an event's largest value, in single precision
-_TIE_EVENTS, _CHANCE_TIES, _SIGMAS = 2000, 10, 6
+_TIE_EVENTS, _CHANCE_TIES, _SIGMAS = 1000, 10, 6
 _BRIGHTEST = 50  # one event in this many
 _STAINED, _VISIBLE = 8.0, 2.5  # a dye's own light and its spill, in times the background
 _MISSING, _PRESENT, _TOLERANCE = 0.5, 0.25, 0.45  # of the spilled light
