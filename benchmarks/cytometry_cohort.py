@@ -22,6 +22,19 @@ def simulate(path: Path, seed: int) -> None:
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
+def time_cluster(arguments: list, output: Path) -> str:
+    start = time.perf_counter()
+    process = subprocess.Popen(["unstir", "cluster", *arguments, "-q", "-o", output])
+    usage = os.wait4(process.pid, 0)[2]
+    seconds = time.perf_counter() - start
+    record = json.loads((output / "run.json").read_text())
+    shutil.rmtree(output)
+    return (
+        f"{seconds:5.1f} s, {usage.ru_maxrss / 1000:.0f} MB, "
+        f"{record['chosen']['populations']} populations, {record['seconds']}"
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)
@@ -29,34 +42,14 @@ def main() -> None:
     parser.add_argument("--threads", type=int, nargs="*", default=[1, 2])
     args = parser.parse_args()
     args.folder.mkdir(parents=True, exist_ok=True)
-    files, output = (
-        [args.folder / f"{i:03}.fcs" for i in range(max(args.files))],
-        args.folder / "out",
-    )
+    files = [args.folder / f"{i:03}.fcs" for i in range(max(args.files))]
     for i, file in enumerate(files):
         if not file.exists():
             simulate(file, i) if i < 10 else shutil.copy(files[i % 10], file)
     for count in args.files:
         for threads in args.threads:
-            start = time.perf_counter()
-            command = [
-                "unstir",
-                "cluster",
-                *files[:count],
-                "-q",
-                f"--threads={threads}",
-                "-o",
-                output,
-            ]
-            usage = os.wait4(subprocess.Popen(command).pid, 0)[2]
-            seconds = time.perf_counter() - start
-            record = json.loads((output / "run.json").read_text())
-            print(
-                f"{count:3} files, threads {threads}: {seconds:5.1f} s, "
-                f"{usage.ru_maxrss / 1000:.0f} MB, "
-                f"{record['chosen']['populations']} populations, {record['seconds']}"
-            )
-            shutil.rmtree(output)
+            result = time_cluster([*files[:count], f"--threads={threads}"], args.folder / "out")
+            print(f"{count:3} files, threads {threads}: {result}")
 
 
 if __name__ == "__main__":

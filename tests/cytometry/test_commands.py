@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 from unstir.cli import main
 from unstir.cytometry import FcsFile, PopulationModel, label_cohort, plots, simulate_sample
+from unstir.cytometry.short_names import short_names
 
 
 def unstir(*arguments):
@@ -120,6 +121,13 @@ def test_bad_options_give_a_sentence_and_no_files(demo, tmp_path, capsys, option
     assert unstir("cluster", demo / "simulated", *options, "-o", tmp_path / "o") == 1
     assert message in capsys.readouterr().err
     assert not (tmp_path / "o").exists()
+
+
+def test_long_names_keep_what_tells_them_apart():
+    markers = ["170Er_CD3_clone_A", "142Nd_HLA-DR_clone_A"]
+    assert short_names(markers, 8) == ["CD3", "HLA-DR"]
+    assert short_names(markers, 20) == markers
+    assert short_names(["170Er_CD3", "142Nd_CD3"], 8) == ["170Er", "142Nd"]
 
 
 def test_the_heat_map_keeps_relatives_together(demo):

@@ -88,7 +88,12 @@ def test_a_header_that_claims_too_much_is_refused_in_little_memory(claims, messa
 
 def test_further_keywords_are_read_and_a_wrong_analysis_segment_is_not(tmp_path):
     keywords, data = small_file(False)
-    keywords |= {"$BEGINANALYSIS": 1, "$ENDANALYSIS": 10**12, "$BEGINSTEXT": 2000, "$ENDSTEXT": 2011}
+    keywords |= {
+        "$BEGINANALYSIS": 1,
+        "$ENDANALYSIS": 10**12,
+        "$BEGINSTEXT": 2000,
+        "$ENDSTEXT": 2011,
+    }
     (tmp_path / "a.fcs").write_bytes(fcs_bytes(keywords, data).ljust(2000) + b"/$CYT/Aria2/")
     assert FcsFile(tmp_path / "a.fcs").keywords["cyt"] == "Aria2"
 
@@ -124,7 +129,7 @@ def test_a_damaged_model_works_or_is_refused(tmp_path):
             assert labels["probability"].between(0, 1).all()
             assert model.recut().n_populations_ >= model.recut(1).n_populations_ == 1
             assert np.isfinite(model.recut(2).sds_).all(axis=None)
-            assert len(model.cutoffs_) == 2
+            assert len(model.cutoffs_) == len(model.marker_mixtures_.groupby("marker")) == 2
         except InputError:
             refused += 1
     assert 100 < refused < 400

@@ -4,9 +4,16 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from unstir.cytometry import Cohort, FcsFile, PopulationModel, label_cohort, simulate_sample
+from unstir.cytometry import (
+    Cohort,
+    FcsFile,
+    PopulationModel,
+    label_cohort,
+    simulate_sample,
+    write_fcs,
+)
 from unstir.cytometry import cohort as cohort_module
-from unstir.cytometry import write_fcs
+from unstir.engine.kmeans import refine_centres
 
 
 def overlapping_clouds(seed):
@@ -43,11 +50,19 @@ def test_the_order_of_files_and_of_their_channels_changes_nothing(tmp_path, monk
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_a_fit_improves_and_its_saved_model_predicts_the_same(seed, tmp_path):
+def test_a_saved_model_predicts_the_same(seed, tmp_path):
     events = overlapping_clouds(seed)
     model = PopulationModel(random_state=seed).fit(events)
-    assert np.diff(model.learned_.history).min() > -1e-3
     model.save(tmp_path / "model.json")
     probabilities = PopulationModel.load(tmp_path / "model.json").predict_proba(events)
     np.testing.assert_array_equal(probabilities, model.predict_proba(events))
     np.testing.assert_allclose(probabilities[6:].sum(axis=1), 1, atol=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_each_step_of_k_means_lowers_its_cost(seed):
+    points = overlapping_clouds(seed)[6:]
+    weights = np.random.default_rng(seed).uniform(0, 2, len(points))
+    steps = (refine_centres(points, weights, points[:9], n) for n in range(6))
+    costs = [weights @ ((points[:, None] - at) ** 2).sum(axis=2).min(axis=1) for at in steps]
+    assert (np.diff(costs) < 0).all()

@@ -10,7 +10,6 @@ if TYPE_CHECKING:
     from unstir.cytometry import Cohort, PopulationModel
 
 WRITES = ["events.csv", "populations.csv", "counts.csv", "percentages.csv"]
-_PLOTTED_EVENTS = 100_000
 
 Events = Annotated[
     list[Path],
@@ -61,5 +60,5 @@ def write_results(run: "Run", model: "PopulationModel", cohort: "Cohort", write_
         "converged": model.learned_.converged,
     }
     with run.stage("report"):
-        page = build_page(model, cohort, abundance, cohort.events(_PLOTTED_EVENTS))
+        page = build_page(model, cohort, abundance)
     run.finish(page)

@@ -113,8 +113,9 @@ class Cohort:
         """The markers (n, markers) of a result of `sample.linear`."""
         values = sample.compensated(linear, self._columns[sample])
         if sample not in self._as_they_are:
-            for row, marker in zip(values, self.panel, strict=True):
-                row[:] = marker.transform(row)
+            with np.errstate(over="ignore", invalid="ignore"):  # such values count as infinite
+                for row, marker in zip(values, self.panel, strict=True):
+                    row[:] = marker.transform(row)
         return values.T
 
     def events(self, most: int | None = None, random_state: int | None = 0) -> pd.DataFrame:

@@ -9,8 +9,8 @@ import numpy as np
 from unstir.engine.arrays import Array
 from unstir.engine.mixture import Mixture, Points, Shrinkage, fit_mixture, moments
 
+GRID_POINTS = 128
 _BLUR = 0.04  # wide enough that a pile on the detector's limit is no level of its own
-_GRID = 128
 _MOST_CUTOFFS = 2
 _LEVEL_GAP = 0.25
 _EDGE = 0.15  # a dip closer to the end of the range only sets off such a pile
@@ -60,7 +60,7 @@ class Marker:
     def smoothed(self, values: Array) -> Array:
         """Counts of other values on the grid, smoothed as `shares` are."""
         window = _window(self.grid)
-        return np.asarray(window @ _histogram(values, self.grid) / window[_GRID // 2].sum())
+        return np.asarray(window @ _histogram(values, self.grid) / window[GRID_POINTS // 2].sum())
 
     def valleys(self) -> list[tuple[float, float]]:
         """The cutoffs at which the density dips, each with its depth."""
@@ -79,7 +79,7 @@ class Marker:
 def learn_marker(values: Array, limits: Array, n_components: int = 0) -> Marker:
     """Cut at the density's valleys or, without any, where the mixture's components cross."""
     low, high = limits
-    grid = np.linspace(low - 3 * _BLUR, high + 3 * _BLUR, _GRID)
+    grid = np.linspace(low - 3 * _BLUR, high + 3 * _BLUR, GRID_POINTS)
     nearby = _window(grid) @ _histogram(values, grid) + 1e-9
     marker = Marker(grid, nearby / nearby.sum(), np.empty(0), np.empty(0), n_components)
     if n_components:

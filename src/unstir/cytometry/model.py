@@ -14,12 +14,13 @@ from unstir.cytometry import naming, storage
 from unstir.cytometry.channels import find_channels
 from unstir.cytometry.classifier import Classifier
 from unstir.cytometry.cohort import Cohort
+from unstir.cytometry.event_arrays import as_frame, as_matrix, check_some_are_complete, numbered
 from unstir.cytometry.fcs import Channel
 from unstir.cytometry.learning import Learned, learn
 from unstir.cytometry.markers import levels
-from unstir.cytometry.panel import MOST_MARKERS, PanelMarker
+from unstir.cytometry.panel import PanelMarker
 from unstir.cytometry.transforms import look_transformed
-from unstir.engine.arrays import Array, dense
+from unstir.engine.arrays import Array
 from unstir.engine.blocks import use_threads
 from unstir.errors import InputError, listing
 from unstir.io.files import reading
@@ -84,10 +85,10 @@ class PopulationModel:
             self.panel_, self.compensation_ = list(X.panel), X.compensation
             events = X.pool(self.random_state)
         else:
-            events, names = _matrix(_as_frame(X))
+            events, names = as_matrix(as_frame(X))
             self.panel_ = [PanelMarker(name, name) for name in names]
             self.compensation_ = "auto"
-        _check_some_are_complete(events, self.markers_)
+        check_some_are_complete(events, self.markers_)
         cutoffs = self._by_column(self.cutoffs)
         cutoffs = {j: np.unique(np.asarray(given, float)) for j, given in cutoffs.items()}
         _refuse_untransformed(cutoffs, self.panel_)
@@ -123,7 +124,7 @@ class PopulationModel:
 
     def assign(self, X: Any) -> pd.DataFrame:
         """Each event's `population`, its `probability`, and whether it is an `outlier`."""
-        events = _as_frame(X)
+        events = as_frame(X)
         with use_threads():
             labels = self.classifier().labels(self.marker_values(events))._asdict()
         index = events.index if isinstance(events, pd.DataFrame) else None
@@ -218,13 +219,7 @@ class PopulationModel:
     @property
     def populations_(self) -> pd.DataFrame:
         """Each population's `phenotype`, its `cell_type` if defined, and its fitted `share`."""
-        shares, means, _ = self._learned.pooled(self.component_populations_)
-        markers = self._learned.markers
-        counts = [len(marker.cutoffs) for marker in markers]
-        calls = [
-            dict(zip(self.markers_, naming.level_names(row, counts), strict=True))
-            for row in levels(means, markers)
-        ]
+        shares, calls = self._learned.pooled(self.component_populations_)[0], self.marker_levels()
         table = pd.DataFrame(
             {"phenotype": map(naming.phenotype, calls), "share": shares}, self._index
         )
@@ -234,16 +229,25 @@ class PopulationModel:
             )
         return table
 
+    def marker_levels(self) -> list[dict[str, str]]:
+        """For each population, whether each marker is "lo", "dim" or "hi"; "" without a cutoff."""
+        means, markers = self._learned.pooled(self.component_populations_)[1], self._learned.markers
+        counts = [len(marker.cutoffs) for marker in markers]
+        return [
+            dict(zip(self.markers_, naming.level_names(row, counts), strict=True))
+            for row in levels(means, markers)
+        ]
+
     def classifier(self) -> Classifier:
         return Classifier(self._learned, self.component_populations_)
 
     def marker_values(self, X: Any) -> Array:
         """The model's markers in its order: by name from a data frame, by place from an array."""
         n_markers = len(self._learned.markers)
-        X = _as_frame(X)
-        if isinstance(X, pd.DataFrame) and self.markers_ != _numbered(n_markers):
+        X = as_frame(X)
+        if isinstance(X, pd.DataFrame) and self.markers_ != numbered(n_markers):
             X = X.iloc[:, self.marker_columns(X.columns)]
-        events = _matrix(X)[0]
+        events = as_matrix(X)[0]
         if events.shape[1] != n_markers:
             raise InputError(
                 f"The model has {n_markers} markers, and the events {events.shape[1]}."
@@ -338,39 +342,3 @@ def _refuse_untransformed(cutoffs: Mapping[int, Array], panel: list[PanelMarker]
                 f"Give the cutoffs of {panel[j].name!r} on the transformed scale, where an "
                 f"intensity of {given[-1]:g} is {transform(given)[-1]:.2f}."
             )
-
-
-def _numbered(n: int) -> list[str]:
-    return [str(j + 1) for j in range(n)]
-
-
-def _as_frame(X: Any) -> Any:
-    """A cohort's or an AnnData's events as a data frame; anything else as it is."""
-    return X.events() if isinstance(X, Cohort) else X.to_df() if hasattr(X, "to_df") else X
-
-
-def _matrix(X: Any) -> tuple[Array, list[str]]:
-    """Values as floats, not copied if they are, and the columns' names."""
-    try:
-        events = dense(X)
-        events = events if events.dtype in (np.float32, np.float64) else events.astype(float)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"The events must all be numbers: {error}.") from error
-    events = events[:, None] if events.ndim == 1 else events
-    if events.ndim != 2 or not 1 <= events.shape[1] <= MOST_MARKERS:
-        raise InputError(
-            f"Give a row per event and 1 to {MOST_MARKERS} markers, not the shape {events.shape}."
-        )
-    names = [str(name) for name in getattr(X, "columns", _numbered(events.shape[1]))]
-    if len(set(names)) < len(names):
-        raise InputError(
-            f"The marker {listing({n for n in names if names.count(n) > 1})} occurs twice."
-        )
-    return events, names
-
-
-def _check_some_are_complete(events: Array, names: list[str]) -> None:
-    if all(np.isnan(part).any(axis=1).all() for part in (events[:1000], events)):
-        fewest = names[np.isnan(events).sum(axis=0).argmax()]
-        worst = f": {fewest!r} has the fewest" if len(events) else ""
-        raise InputError(f"No event has a value for every marker{worst}.")

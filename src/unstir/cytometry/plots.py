@@ -8,14 +8,20 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.patches import Patch
 
+from unstir.cytometry.cohort import Cohort
+from unstir.cytometry.layouts import dendrogram, label_offsets, population_places
 from unstir.cytometry.model import PopulationModel
+from unstir.cytometry.short_names import short_names
 from unstir.cytometry.tiles import Tiles
 from unstir.engine.arrays import Array
 from unstir.errors import InputError, listing
 from unstir.report.style import ACCENT, CONTRAST, MUTED, axes_or_new, colours, plain
 
-DENSITY_ASPECT, MAP_ASPECT = 0.6, 0.85
-_MOST_OVERLAID = 20
+DENSITY_ASPECT, MAP_ASPECT = 0.68, 0.85
+PLOTTED_EVENTS = 100_000
+_MOST_OVERLAID = _MOST_COLOURS = 20
+_GREYS = ["#bbbbbb", "#dddddd"]
+_MOST_NAMED_SAMPLES = 100
 _MOST_DOTS = 8000
 _COLOUR_MAP = "viridis"
 
@@ -39,21 +45,18 @@ def marker_densities(model: PopulationModel, events: Any = None, ax: Axes | None
         heights = np.minimum(marker.component_densities() * step / top, 1) ** 0.5
         components += list(tiles.place(j, x, np.where(heights > 0.01, heights, np.nan)))
         overlays += [tiles.place(j, x, (line / top) ** 0.5) for line in lines]
-        for value in (grid[0], *marker.cutoffs, grid[-1]):
-            place = float(np.clip((value - grid[0]) / np.ptp(grid), 0, 1))
-            label = _number(value * learned.scaling.unit[j] + learned.scaling.centre[j])
-            side = {grid[0]: "left", grid[-1]: "right"}.get(value, "center")
-            tiles.text(j, place, -0.03, label, size=8, ha=side, va="top")
-            cutoffs += [tiles.place(j, place, np.array([0, 1]))] * (side == "center")
+        places = np.clip((marker.cutoffs - grid[0]) / np.ptp(grid), 0, 1)
+        cutoffs += [tiles.place(j, place, np.array([0, 1])) for place in places]
+        ends = grid[[0, -1]] * learned.scaling.unit[j] + learned.scaling.centre[j]
+        _label_axis(tiles, j, np.r_[places, 0, 1], ends)
     palette = colours(len(samples))
     tiles.ax.add_collection(PolyCollection(areas, facecolors="#dddddd"))
     tiles.ax.add_collection(LineCollection(components, colors="#444444", lw=0.7, linestyles="--"))
     tiles.ax.add_collection(LineCollection(overlays, colors=palette or ACCENT, lw=0.9))
     tiles.ax.add_collection(LineCollection(cutoffs, colors=CONTRAST, lw=1.5))
     if len(samples) > 1:
-        _legend(
-            tiles.ax, list(samples), palette, loc="upper center", bbox_to_anchor=(0.5, 0), ncols=5
-        )
+        names = short_names(samples, 22)
+        _legend(tiles.ax, names, palette, loc="upper center", bbox_to_anchor=(0.5, 0), ncols=5)
     return tiles.ax
 
 
@@ -61,7 +64,7 @@ def heat_map(model: PopulationModel, ax: Axes | None = None) -> Axes:
     """Mean expression, from each marker's lowest values to its highest, beside the merge tree."""
     k, d = model.means_.shape
     ax = axes_or_new(ax, heat_map_size(model))
-    order, branches = _dendrogram(model)
+    order, branches = dendrogram(model)
     image = ax.imshow(
         _relative(model, model.means_)[order], _COLOUR_MAP, vmin=0, vmax=1, aspect="auto"
     )
@@ -70,7 +73,7 @@ def heat_map(model: PopulationModel, ax: Axes | None = None) -> Axes:
         LineCollection([b * [-width, 1] - [0.5, 0] for b in branches], colors="#444444", lw=1)
     )
     ax.set(xlim=(-0.5 - 1.03 * width, d - 0.5), ylim=(k - 0.5, -0.5))
-    ax.set_xticks(range(d), [plain(name, 20) for name in model.markers_], rotation=90, size=9)
+    ax.set_xticks(range(d), short_names(model.markers_, 20), rotation=90, size=9)
     ax.set_yticks(range(k), np.array(population_names(model))[order], size=9)
     ax.yaxis.tick_right()
     ax.spines[:].set_visible(False)
@@ -87,9 +90,9 @@ def heat_map_size(model: PopulationModel) -> tuple[float, float]:
 def population_map(model: PopulationModel, ax: Axes | None = None) -> Axes:
     """Similar populations lie close together. Larger dots are more abundant; colours are types."""
     ax = axes_or_new(ax, (7, 5))
-    places, table = _map(model), model.populations_
+    places, table = population_places(model), model.populations_
     codes, names = pd.factorize(table.get("cell_type", table.index))
-    palette = colours(len(names))
+    palette = _palette(len(names))
     ax.scatter(
         places[:, 0],
         places[:, 1],
@@ -98,18 +101,23 @@ def population_map(model: PopulationModel, ax: Axes | None = None) -> Axes:
         alpha=0.75,
         lw=0,
     )
-    for number, place in enumerate(places):
-        ax.annotate(str(number), place, (5, 5), textcoords="offset points", size=9)
+    for number, offset in enumerate(label_offsets(places)):
+        line: Any = {"arrowstyle": "-", "lw": 0.4, "shrinkA": 0, "shrinkB": 0}
+        spot = places[number] + offset
+        ax.annotate(
+            str(number), places[number], spot, ha="center", va="center", size=9, arrowprops=line
+        )
     if "cell_type" in table:
-        _legend(ax, list(names), palette, loc="center left", bbox_to_anchor=(1, 0.5))
-    ax.set(xlim=(-0.08, 1.08), ylim=(-0.08, 1.08), aspect="equal")
+        named = [plain(name) for name in names[:_MOST_COLOURS]]
+        _legend(ax, named, palette, loc="center left", bbox_to_anchor=(1, 0.5))
+    ax.set(xlim=(-0.12, 1.12), ylim=(-0.12, 1.12), aspect="equal")
     ax.set_axis_off()
     return ax
 
 
 def marker_maps(model: PopulationModel, ax: Axes | None = None) -> Axes:
     """The population map once for each marker, from dark for low to yellow for high."""
-    tiles, (x, y) = Tiles(ax, model.markers_, MAP_ASPECT), 0.07 + 0.86 * _map(model).T
+    tiles, (x, y) = Tiles(ax, model.markers_, MAP_ASPECT), 0.07 + 0.86 * population_places(model).T
     d = len(model.markers_)
     places = np.concatenate([tiles.place(j, x, y) for j in range(d)])
     sizes = np.tile(_dot_sizes(model) * 2500 / max(tiles.columns, 4) ** 2, d)
@@ -142,7 +150,7 @@ def profiles(
     names = np.array(population_names(model, 20))[chosen]
     tilt: dict[str, Any] = {"rotation": 30, "ha": "left"} if model.definitions_ else {}
     ax.set_xticks(np.arange(k) + 0.3, names, size=9, **tilt)
-    ax.set_yticks(range(d), [plain(name, 20) for name in model.markers_], size=9)
+    ax.set_yticks(range(d), short_names(model.markers_, 20), size=9)
     ax.xaxis.tick_top()
     ax.spines[:].set_visible(False)
     ax.tick_params(length=0)
@@ -164,14 +172,22 @@ def scatter(model: PopulationModel, events: Any, x: str, y: str, ax: Axes | None
     values = model.marker_values(events)
     values = values[:: len(values) // _MOST_DOTS + 1]
     labels, columns = model.predict(values), [model.markers_.index(name) for name in (x, y)]
-    for number, colour in enumerate(colours(model.n_populations_)):  # the rare ones on top
-        ax.plot(*values[labels == number][:, columns].T, ".", color=colour, ms=2.5, mew=0)
+    for number, colour in enumerate(_palette(model.n_populations_)):  # the rare ones on top
+        ax.plot(
+            *values[labels == number][:, columns].T,
+            ".",
+            color=colour,
+            ms=2.5,
+            mew=0,
+            zorder=2 - (colour in _GREYS),
+        )
     low, high = model.learned_.scaling.limits[:, columns]
     margin = 0.08 * np.maximum(high - low, model.learned_.scaling.unit[columns] / 10)
     (left, bottom), (right, top) = low - margin, high + margin
     ax.vlines(model.cutoffs_[x], bottom, top, "#444444", "--", lw=0.7)
     ax.hlines(model.cutoffs_[y], left, right, "#444444", "--", lw=0.7)
-    ax.set(xlim=(left, right), ylim=(bottom, top), xlabel=plain(x), ylabel=plain(y))
+    names = np.array(short_names(model.markers_, 24))[columns]
+    ax.set(xlim=(left, right), ylim=(bottom, top), xlabel=names[0], ylabel=names[1])
     ax.locator_params(nbins=4)
     return ax
 
@@ -182,20 +198,22 @@ def abundance(model: PopulationModel, counts: pd.DataFrame, ax: Axes | None = No
     values = counts.reindex(columns=range(model.n_populations_), fill_value=0).to_numpy(float)
     shares = 100 * values / np.maximum(values.sum(axis=1, keepdims=True), 1e-300)
     right, y = np.broadcast_arrays(shares.cumsum(axis=1), np.arange(len(shares))[:, None])
-    left, palette = right - shares, colours(model.n_populations_)
+    left, palette = right - shares, _palette(model.n_populations_)
     corners = [(left, y - 0.4), (right, y - 0.4), (right, y + 0.4), (left, y + 0.4)]
     ax.add_collection(PolyCollection(_paths(corners), facecolors=palette))
     ax.set(xlim=(0, 100), ylim=(len(shares) - 0.5, -0.5), xlabel="% of the sample")
-    step = len(shares) // 100 + 1
-    ax.set_yticks(range(0, len(shares), step), [plain(n) for n in counts.index[::step]], size=9)
+    step = -(-len(shares) // _MOST_NAMED_SAMPLES)
+    ax.set_yticks(range(0, len(shares), step), short_names(counts.index, 32)[::step], size=9)
     names, columns = population_names(model, 26), _legend_columns(model)
+    if names[_MOST_COLOURS + 1 :]:
+        names[_MOST_COLOURS:] = [f"{_MOST_COLOURS} to {len(names) - 1}, in order"]
     _legend(ax, names, palette, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=columns)
     return ax
 
 
 def abundance_size(model: PopulationModel, n_samples: int) -> tuple[float, float]:
-    legend_rows = -(-model.n_populations_ // _legend_columns(model))
-    return 11, 1 + 0.2 * legend_rows + 0.2 * min(n_samples, 100)
+    legend_rows = -(-min(model.n_populations_, _MOST_COLOURS + 1) // _legend_columns(model))
+    return 11, 1 + 0.2 * legend_rows + max(0.15 * min(n_samples, _MOST_NAMED_SAMPLES), 0.4)
 
 
 def population_names(model: PopulationModel, longest: int = 32) -> list[str]:
@@ -205,13 +223,28 @@ def population_names(model: PopulationModel, longest: int = 32) -> list[str]:
 
 
 def _legend_columns(model: PopulationModel) -> int:
-    return 4 if model.definitions_ else 14
+    return 4 if model.definitions_ else 11
 
 
-def _legend(ax: Axes, names: list[str], palette: list[str], **options: Any) -> None:
-    handles = [Patch(color=colour) for colour in palette]
-    labels = [plain(name.replace(r"\$", "$")) for name in names]
+def _palette(n: int) -> list[str]:
+    """No more colours than colour-blind readers can tell apart; then greys in turn."""
+    return [*colours(min(n, _MOST_COLOURS)), *(_GREYS * n)][:n]
+
+
+def _legend(ax: Axes, labels: list[str], palette: list[str], **options: Any) -> None:
+    handles = [Patch(color=colour) for colour in palette[: len(labels)]]
     ax.legend(handles, labels, frameon=False, fontsize=9, handlelength=1, **options)
+
+
+def _label_axis(tiles: Tiles, i: int, places: Array, ends: Array) -> None:
+    """Write the values at these places of a tile, but not over those before them."""
+    written: list[float] = []
+    for place in places:
+        if all(abs(place - other) > 0.04 * max(tiles.columns, 4) for other in written):
+            side = {0: "left", 1: "right"}.get(place, "center")
+            label = _number(ends[0] + place * (ends[1] - ends[0]))
+            tiles.text(i, place, -0.03, label, size=8, ha=side, va="top")
+            written.append(place)
 
 
 def _number(value: float) -> str:
@@ -238,42 +271,9 @@ def _dot_sizes(model: PopulationModel) -> Array:
 
 
 def _scaled_samples(model: PopulationModel, events: Any) -> dict[str, Array]:
-    events = events.events(100_000) if hasattr(events, "pool") else events
+    events = events.events(PLOTTED_EVENTS) if isinstance(events, Cohort) else events
     scaled = model.learned_.scaling.apply(model.marker_values(events))
     if getattr(getattr(events, "index", None), "name", None) != "sample":
         return {"": scaled}
     codes, names = pd.factorize(events.index)
     return {str(name): scaled[codes == i] for i, name in enumerate(names[:_MOST_OVERLAID])}
-
-
-def _map(model: PopulationModel) -> Array:
-    """Multidimensional scaling of the means, by majorisation from their principal components."""
-    means = model.means_.to_numpy() / model.learned_.scaling.unit
-    wanted = np.linalg.norm(means[:, None] - means, axis=2)
-    left, sizes, _ = np.linalg.svd(means - means.mean(axis=0), full_matrices=False)
-    places = np.pad(left * sizes, ((0, 0), (0, 1)))[:, :2]
-    for _ in range(100):
-        gaps = places[:, None] - places
-        ratios = wanted / np.maximum(np.linalg.norm(gaps, axis=2), 1e-12)
-        places = (ratios[:, :, None] * gaps).mean(axis=1)
-    middle = (places.max(axis=0) + places.min(axis=0)) / 2
-    return np.asarray(0.5 + (places - middle) / (np.ptp(places, axis=0).max() or 1))
-
-
-def _dendrogram(model: PopulationModel) -> tuple[list[int], list[Array]]:
-    """The populations in the tree's order, and its branches as (height up to 1, row) paths."""
-    k, tree, owner = model.n_populations_, model.learned_.tree, model.component_populations_
-    if model.merge == "phenotype" or k == 1:
-        return list(range(k)), []
-    pairs = owner[tree.pairs[1 - k :]]
-    members = {number: [number] for number in range(k)}
-    for kept, merged in pairs:
-        members[kept] += members.pop(merged)
-    (order,) = members.values()
-    heights = np.maximum.accumulate(tree.separations[1 - k :]) + 1e-9
-    tips, branches = {number: (0.0, float(row)) for row, number in enumerate(order)}, []
-    for (kept, merged), height in zip(pairs, heights / heights[-1], strict=True):
-        a, b = tips[kept], tips[merged]
-        branches.append(np.array([a, (height, a[1]), (height, b[1]), b]))
-        tips[kept] = (height, (a[1] + b[1]) / 2)
-    return order, branches

@@ -1,21 +1,27 @@
 """The tables and the page that `cluster` and `assign` write."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 
 from unstir.cytometry import plots
 from unstir.cytometry.abundance import Abundance
 from unstir.cytometry.cohort import Cohort
 from unstir.cytometry.model import PopulationModel
+from unstir.cytometry.naming import phenotype
+from unstir.cytometry.short_names import telling_parts
 from unstir.cytometry.tiles import tiles_size
 from unstir.report.page import Page
 from unstir.report.style import panels
 
+_DPI = 90
 _PROFILES_PER_ROW = 24
 _MOST_SCATTERS = 4
+_MOST_SPELT_OUT = 16  # markers; on a wider panel, the page lists only those that are present
+_MOST_LISTED = 2000  # samples
 
 
 def population_table(model: PopulationModel, abundance: Abundance) -> pd.DataFrame:
@@ -26,71 +32,111 @@ def population_table(model: PopulationModel, abundance: Abundance) -> pd.DataFra
     return table.join(model.means_.astype(np.float32).add_prefix("mean "))
 
 
-def build_page(
-    model: PopulationModel, cohort: Cohort, abundance: Abundance, events: pd.DataFrame
-) -> Page:
-    """`events` are a few from each sample, for the plots."""
+def build_page(model: PopulationModel, cohort: Cohort, abundance: Abundance) -> Page:
     k, d, n = model.n_populations_, len(model.markers_), len(cohort.samples)
     page = Page(
         "Cell populations",
         f"{_counted(k, 'population')} among {_counted(cohort.n_events, 'event')} "
         f"of {_counted(n, 'sample')}, on {_counted(d, 'marker')}.",
     )
+    events = cohort.events(plots.PLOTTED_EVENTS)
+    _add_populations(page, model, abundance)
+    _add_samples(page, model, cohort, abundance)
+    _add_markers(page, model, cohort, events)
+    _add_events(page, model, events)
+    _add_maps(page, model)
+    _add_profiles(page, model)
+    return page
 
-    def draw(plot: Callable[..., object], size: tuple[float, float], description: str) -> None:
-        figure, (ax,) = panels(size=size)
-        plot(model, ax=ax)
-        page.figure(figure, description, dpi=90)
 
+@contextmanager
+def _figure(page: Page, size: tuple[float, float], description: str) -> Iterator[Axes]:
+    figure, (ax,) = panels(size=size)
+    yield ax
+    page.figure(figure, description, dpi=_DPI)
+
+
+def _add_populations(page: Page, model: PopulationModel, abundance: Abundance) -> None:
+    is_wide = len(model.markers_) > _MOST_SPELT_OUT
     page.section(
         "Populations",
         "A phenotype says on which side of each marker's cutoff the population's mean lies. "
-        "Two populations with one phenotype differ in degree.",
+        "Two populations with one phenotype differ in degree."
+        + " Negative markers are listed only in populations.csv."
+        * is_wide,
     )
-    page.table(population_table(model, abundance).iloc[:, :-d])
+    names, hidden = telling_parts(model.markers_, 10), "lo" if is_wide else ""
+    phenotypes = [
+        phenotype(
+            {n: level for n, level in zip(names, row.values(), strict=True) if level != hidden}
+        )
+        for row in model.marker_levels()
+    ]
+    table = population_table(model, abundance).iloc[:, : -len(names)]
+    page.table(table.assign(phenotype=phenotypes))
     page.text("Mean expression. The tree shows which populations would merge next.")
-    draw(plots.heat_map, plots.heat_map_size(model), "Mean of each marker in each population")
+    with _figure(page, plots.heat_map_size(model), "Mean of each marker in each population") as ax:
+        plots.heat_map(model, ax)
 
+
+def _add_samples(page: Page, model: PopulationModel, cohort: Cohort, abundance: Abundance) -> None:
     page.section("Samples", "Unusual events lie where only 2% of the fitted events did.")
-    size = plots.abundance_size(model, n)
-    draw(partial(plots.abundance, counts=abundance.counts), size, "Populations in each sample")
     compensation = [sample.compensation for sample in cohort.samples.values()]
-    page.table(abundance.quality.assign(compensation=compensation))
+    if len(compensation) > _MOST_LISTED:
+        page.text(f"The first {_MOST_LISTED:,} are shown; counts.csv has all.")
+    counts = abundance.counts[:_MOST_LISTED]
+    with _figure(page, plots.abundance_size(model, len(counts)), "Populations by sample") as ax:
+        plots.abundance(model, counts, ax)
+    page.table(abundance.quality.assign(compensation=compensation)[:_MOST_LISTED])
     if cohort.unusable:
         page.text("These files were left out.")
         page.table(pd.Series(cohort.unusable).rename_axis("sample").to_frame("cause"))
 
+
+def _add_markers(page: Page, model: PopulationModel, cohort: Cohort, events: pd.DataFrame) -> None:
     page.section(
         "Markers",
         "The fitted density (grey, on a square-root scale), its mixture (dashed) and its cutoffs "
         "(red), with a line for each of the first twenty samples. Samples should agree on where "
         "the peaks are.",
     )
-    width, height = tiles_size(d, plots.DENSITY_ASPECT)
+    n, (width, height) = len(cohort.samples), tiles_size(len(model.markers_), plots.DENSITY_ASPECT)
     size = (max(width, 12 * (n > 1)), height + 0.25 * -(-min(n, 20) // 5))
-    draw(partial(plots.marker_densities, events=events), size, "Density of each marker")
+    with _figure(page, size, "Density of each marker") as ax:
+        plots.marker_densities(model, events, ax)
     page.table(_marker_table(model))
-    for reason in dict.fromkeys(cohort.left_out.values()):
-        names = [name for name, why in cohort.left_out.items() if why == reason]
+    left_out = cohort.left_out
+    for reason in dict.fromkeys(left_out.values()):
+        names = [name for name, why in left_out.items() if why == reason]
         page.text(f"Left out ({reason}): {', '.join(names)}.")
 
+
+def _add_events(page: Page, model: PopulationModel, events: pd.DataFrame) -> None:
     if pairs := _telling_pairs(model):
         page.section("Events", "The markers that vary most, in the colours of the sample bars.")
         figure, axes = panels(len(pairs), len(pairs), (3, 3))
         for ax, (x, y) in zip(axes, pairs, strict=True):
             plots.scatter(model, events, x, y, ax)
-        page.figure(figure, "Events on pairs of markers", dpi=90)
+        page.figure(figure, "Events on pairs of markers", dpi=_DPI)
 
+
+def _add_maps(page: Page, model: PopulationModel) -> None:
     page.section("Map", "Similar populations lie close together; larger dots hold more events.")
-    draw(plots.population_map, (8, 5), "Map of the populations")
+    side = 5 if model.n_populations_ <= 25 else 7
+    with _figure(page, (side + 3, side), "Map of the populations") as ax:
+        plots.population_map(model, ax)
     page.text("The same map by marker, from dark for low to yellow for high.")
-    draw(plots.marker_maps, tiles_size(d, plots.MAP_ASPECT), "The map by each marker")
+    size = tiles_size(len(model.markers_), plots.MAP_ASPECT)
+    with _figure(page, size, "The map by each marker") as ax:
+        plots.marker_maps(model, ax)
 
+
+def _add_profiles(page: Page, model: PopulationModel) -> None:
     page.section("Profiles", "Mean and SD of each marker; orange bars end above its cutoff.")
+    k = model.n_populations_
     for part in np.array_split(np.arange(k), -(-k // _PROFILES_PER_ROW)):
-        size = plots.profiles_size(model, len(part))
-        draw(partial(plots.profiles, populations=list(part)), size, "Profile of each population")
-    return page
+        with _figure(page, plots.profiles_size(model, len(part)), "Populations' profiles") as ax:
+            plots.profiles(model, list(part), ax)
 
 
 def _counted(n: int, noun: str) -> str:

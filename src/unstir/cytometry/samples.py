@@ -88,44 +88,36 @@ class FcsSample(Sample):
         self.is_transformed = not self.file.is_integer and look_transformed(peek[:, stained])
         if isinstance(compensation, pd.DataFrame):
             self._use_given(compensation, peek)
-        elif compensation == "file":
-            self._use(spillover_of(self.file), "file's matrix")
-        elif compensation == "auto":
-            self._use_own(peek)
+        elif compensation != "none":
+            self._use_own(peek, is_forced=compensation == "file")
 
     def linear(self, rows: slice, picked: Array | None = None) -> Array:
         with np.errstate(invalid="ignore", over="ignore"):
             return self.file.read_linear(rows, picked).astype(np.float32, copy=False)
 
-    def _use(self, spillover: pd.DataFrame | None, description: str) -> None:
-        if spillover is not None:
-            self.unmixing, self.compensation = Unmixing(spillover, self.file), description
-
     def _use_given(self, spillover: pd.DataFrame, peek: Array) -> None:
         """Giving a matrix says that the values are raw, so it is applied where in doubt."""
-        if not self._is_plainly_processed():
-            self._use(spillover, "given matrix")
-        if self._form(peek) is Form.COMPENSATED:
+        unmixing = None if self._is_plainly_processed else Unmixing(spillover, self.file)
+        if unmixing and form_of(peek[:, unmixing.columns], unmixing.spillover) != Form.COMPENSATED:
+            self.unmixing, self.compensation = unmixing, "given matrix"
+        else:
             log.warning("%s is compensated already, so the matrix was not applied.", self.path)
             self.skip_compensation()
 
-    def _use_own(self, peek: Array) -> None:
-        if self._is_plainly_processed():
+    def _use_own(self, peek: Array, *, is_forced: bool) -> None:
+        if self._is_plainly_processed and not is_forced:
             self.skip_compensation()
-            return
-        self._use(spillover_of(self.file), "file's matrix")
-        self.form = self._form(peek) if self.unmixing else None
+        elif (spillover := spillover_of(self.file)) is not None:
+            self.unmixing, self.compensation = Unmixing(spillover, self.file), "file's matrix"
+            if not is_forced:
+                self.form = form_of(peek[:, self.unmixing.columns], self.unmixing.spillover)
         if self.form is Form.COMPENSATED:
             log.warning("%s looks compensated already, so it was not compensated again.", self.path)
             self.skip_compensation()
 
+    @property
     def _is_plainly_processed(self) -> bool:
         return self.is_transformed or any(map(is_compensated, self.channels))
-
-    def _form(self, peek: Array) -> Form:
-        if self.unmixing is None:
-            return Form.COMPENSATED
-        return form_of(peek[:, self.unmixing.columns], self.unmixing.spillover)
 
     @property
     def claims_to_be_raw(self) -> bool:

@@ -8,19 +8,22 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from unstir.cytometry.compensation import MODES
 from unstir.cytometry.learning import Learned
-from unstir.cytometry.markers import Marker
+from unstir.cytometry.markers import GRID_POINTS, Marker
 from unstir.cytometry.naming import Definitions
-from unstir.cytometry.panel import PanelMarker
+from unstir.cytometry.panel import MOST_MARKERS, PanelMarker
 from unstir.cytometry.scaling import Scaling
 from unstir.cytometry.transforms import Transform
 from unstir.cytometry.tree import MergeTree
 from unstir.engine.arrays import Array
 from unstir.engine.mixture import Mixture
 from unstir.errors import InputError
-from unstir.io.files import read_bytes, reading
+from unstir.io.files import reading
 
 FORMAT, VERSION = "unstir population model", 1
+_MOST_BYTES = 200 * 10**6  # the largest fit takes about 120 MB
+_LARGEST = 1e6  # on the model's scale, where a marker spans about 1
 
 
 class Stored(NamedTuple):
@@ -41,7 +44,10 @@ def write_model(path: Path, stored: Stored) -> None:
 
 def read_model(path: Path) -> Stored:
     with reading(path, "a population model"):
-        content = json.loads(read_bytes(path))
+        if path.stat().st_size > _MOST_BYTES:
+            raise InputError(f"{path} is not a model, which has at most {_MOST_BYTES // 10**6} MB.")
+        text = path.read_bytes()
+        content = json.loads(text) if FORMAT.encode() in text else None
         if not isinstance(content, dict) or content.get("format") != FORMAT:
             raise InputError(f"{path} is not a model; give the model.json of 'unstir cluster'.")
         if content["version"] > VERSION:
@@ -51,48 +57,84 @@ def read_model(path: Path) -> Stored:
             for marker in content["panel"]
         ]
         learned, populations = _learned(content["learned"]), np.array(content["populations"], int)
-        _check(panel, learned, populations)
         definitions = [(str(name), dict(tests)) for name, tests in content["definitions"]]
         given = content["compensation"]
-        compensation = given if isinstance(given, str) else pd.DataFrame(**given)
-        if isinstance(compensation, pd.DataFrame) and not compensation.size:
-            raise ValueError("its spillover matrix is empty")
-        return Stored(content["settings"], panel, compensation, learned, populations, definitions)
+        compensation = given if isinstance(given, str) else pd.DataFrame(**given, dtype=float)
+        stored = Stored(content["settings"], panel, compensation, learned, populations, definitions)
+        # Refuse a damaged file now, rather than fail or mislabel later.
+        with np.errstate(all="raise", under="ignore"):
+            checks = (_has_its_shapes, _has_sound_numbers, _has_sound_tree, _has_sound_reading)
+            if not all(check(stored) for check in checks):
+                raise ValueError("its parts do not fit together")
+        return stored
 
 
-def _check(panel: list[PanelMarker], learned: Learned, populations: Array) -> None:
-    """Refuse a damaged file now, rather than fail or mislabel later."""
-    k, d, scaling, mixture = len(populations), len(panel), learned.scaling, learned.mixture
+def _has_its_shapes(stored: Stored) -> bool:
+    learned, k, d = stored.learned, len(stored.populations), len(stored.panel)
+    scaling, mixture = learned.scaling, learned.mixture
     by_shape = [
         ((d,), [scaling.centre, scaling.unit]),
         ((2, d), [scaling.limits, scaling.fences]),
-        ((k,), [populations, learned.shares, mixture.weights]),
+        ((k,), [stored.populations, learned.shares, mixture.weights]),
         ((k, d), [learned.means, learned.variances, mixture.means]),
         ((k, d, d), [mixture.covariances]),
         ((k - 1, 2), [learned.tree.pairs]),
-        *(((len(m.grid),), [m.grid, m.shares]) for m in learned.markers),
+        ((k - 1,), [learned.tree.separations]),
+        ((learned.history.size,), [learned.history]),
+        *(((GRID_POINTS,), [m.grid, m.shares]) for m in learned.markers),
         *(((len(m.cutoffs),), [m.cutoffs]) for m in learned.markers),
     ]
-    is_sound = (
-        all(
-            part.shape == shape and np.isfinite(part).all()
-            for shape, parts in by_shape
-            for part in parts
-        )
-        and len(learned.markers) == d
-        and all(m.shares.min() >= 0 and m.n_components in range(9) for m in learned.markers)
-        and np.bincount(populations).all()
-        and scaling.unit.min() > 0
-        and isinstance(mixture.dof, int | float)
-        and mixture.dof > 0
-        and min(learned.shares.min(), mixture.weights.min(), learned.variances.min()) >= 0
-        and float(learned.unusual_below) < np.inf
-        and all(isinstance(text, str) for m in panel for text in (m.name, m.channel, m.label))
-        and all(np.diff(m.transform(np.array([1.0, 1e3]))) > 0 for m in panel)
+    return len(learned.markers) == d <= MOST_MARKERS and all(
+        part.shape == shape and np.isfinite(part).all()
+        for shape, parts in by_shape
+        for part in parts
     )
-    if not is_sound:
-        raise ValueError("its parts do not fit together")
-    np.linalg.cholesky(mixture.covariances)
+
+
+def _has_sound_numbers(stored: Stored) -> bool:
+    learned = stored.learned
+    scaling, mixture = learned.scaling, learned.mixture
+    shares = [learned.shares, mixture.weights, *(marker.shares for marker in learned.markers)]
+    scaled = [scaling.apply(scaling.limits), learned.means, learned.variances, mixture.means]
+    return (
+        all(part.min() >= 0 and abs(part.sum() - 1) < 1e-3 for part in shares)
+        and all(np.abs(part).max() < _LARGEST for part in [*scaled, mixture.covariances])
+        and all(np.diff(m.grid).min() > 0 and np.ptp(m.grid) < _LARGEST for m in learned.markers)
+        and all(type(m.n_components) is int and m.n_components in range(9) for m in learned.markers)
+        and min(scaling.unit.min(), learned.shares.min()) > 0
+        and learned.variances.min() >= 0
+        and np.linalg.eigvalsh(mixture.covariances).min() > 1 / _LARGEST
+        and np.allclose(mixture.covariances, mixture.covariances.transpose(0, 2, 1), atol=1e-5)
+        and all(isinstance(x, int | float) for x in (mixture.dof, learned.unusual_below))
+        and 1 <= mixture.dof < _LARGEST
+        and abs(learned.unusual_below) < _LARGEST
+    )
+
+
+def _has_sound_tree(stored: Stored) -> bool:
+    tree, populations = stored.learned.tree, stored.populations
+    counts = range(1, len(populations) + 1)
+    return (
+        type(tree.automatic_count) is int
+        and tree.automatic_count in counts
+        and sorted(tree.pairs[:, 1]) == list(counts[:-1])
+        and not tree.cut(1).any()
+        and np.array_equal(np.unique(populations), np.arange(len(set(populations))))
+    )
+
+
+def _has_sound_reading(stored: Stored) -> bool:
+    panel, compensation = stored.panel, stored.compensation
+    if isinstance(compensation, str):
+        is_known = compensation in MODES
+    else:
+        is_known = 0 < len(compensation) == len(compensation.columns)
+    return (
+        is_known
+        and len({marker.name for marker in panel}) == len(panel)
+        and all(isinstance(text, str) for m in panel for text in (m.name, m.channel, m.label))
+        and all(np.diff(m.transform(np.array([1.0, 1e3], np.float32))) > 0 for m in panel)
+    )
 
 
 def _plain(value: Any) -> Any:

@@ -5,10 +5,12 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from unstir.cytometry.short_names import short_names
 from unstir.engine.arrays import Array
-from unstir.report.style import axes_or_new, plain
+from unstir.report.style import axes_or_new
 
 _WIDTH = 12.0
+_TITLE_ROW = 112  # characters that fit across the figure
 _MARGINS = np.array([0.05, 0.13]), np.array([0.9, 0.7])  # a panel's corner and extent in its tile
 
 
@@ -31,8 +33,8 @@ class Tiles:
         self.columns = min(tile_columns(len(titles)), len(titles))
         self.ax.set(xlim=(0, self.columns), ylim=(len(titles) // -self.columns, 0))
         self.ax.set_axis_off()
-        for i, title in enumerate(titles):
-            self.text(i, 0.5, 1.04, plain(title, 24), size=10, ha="center", va="bottom")
+        for i, title in enumerate(short_names(titles, _TITLE_ROW // tile_columns(len(titles)))):
+            self.text(i, 0.5, 1.04, title, size=10, ha="center", va="bottom")
 
     def place(self, i: int, x: Array | float, y: Array | float) -> Array:
         """Points of panel `i` on the axes, shape (..., 2)."""

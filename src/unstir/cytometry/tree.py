@@ -117,7 +117,9 @@ def grow_tree(points: Points, labels: Array, sums: Array, markers: list[Marker])
     a, b = np.triu_indices(k, 1)
 
     def compare(pairs: slice) -> None:
-        table[a[pairs], b[pairs]] = table[b[pairs], a[pairs]] = groups.separations(a[pairs], b[pairs])
+        table[a[pairs], b[pairs]] = table[b[pairs], a[pairs]] = groups.separations(
+            a[pairs], b[pairs]
+        )
 
     map_blocks(compare, len(a), _BLOCK_PAIRS)
     pairs, separations = [], []
