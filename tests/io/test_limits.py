@@ -70,7 +70,8 @@ def write_files(folder):
         del file["obs/n"]
         file.create_dataset("obs/n", (10**10,), "f8", chunks=True)
     data.write_zarr(folder / "hollow.zarr")
-    zarr.open_array(folder / "hollow.zarr/obs/n").resize(10**10)
+    obs = zarr.open_group(folder / "hollow.zarr", use_consolidated=False)["obs"]
+    obs.create_array("n", shape=(10**10,), dtype="f8", overwrite=True)
     zarr.consolidate_metadata(folder / "hollow.zarr")
     with (folder / "long.csv").open("wb") as file:
         file.truncate(9 * 10**9)  # takes no room on the disk

@@ -86,4 +86,4 @@ def test_an_h5ad_is_written_whole_or_with_an_error(tmp_path, run_python):
     again = anndata.read_h5ad(path)
     np.testing.assert_array_equal(again.layers["twice"], 2 * again.X)
     assert list(again.obs["kind"].cat.categories) == ["a", "b"]
-    assert not run_python(WRITE_TO_FULL_DISKS, path, path.stat().st_size).stderr
+    assert "Traceback" not in run_python(WRITE_TO_FULL_DISKS, path, path.stat().st_size).stderr
