@@ -153,3 +153,17 @@ def test_damaged_tables_parse_or_get_our_error(tmp_path):
             except InputError:
                 refused += 1
     assert 100 < refused < 700
+
+
+@pytest.mark.parametrize("name", ["t.csv", "semicolons.csv", "t.parquet"])
+def test_columns_of_text_can_be_skipped(tmp_path, name):
+    frame, path = CLEAN.assign(remark=[None, "checked", None, None]), tmp_path / name
+    frame.insert(1, "donor", ["a", "b", "7", "d"])
+    if name == "t.parquet":
+        frame.to_parquet(path)
+    else:
+        frame.to_csv(path, **({} if name == "t.csv" else {"sep": ";", "decimal": ","}))
+    assert_clean(numbers := read_numbers(path, skip_text=True))
+    assert numbers.attrs["text_columns"] == ["donor", "remark"]
+    with pytest.raises(InputError, match="holds '3o'"):
+        read_numbers(saved(tmp_path, frame.to_csv().replace("30.0", "3o")), skip_text=True)

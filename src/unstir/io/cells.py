@@ -1,6 +1,7 @@
 """Cut the rows of a table's text into cells, a piece on each thread."""
 
 import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,62 +14,74 @@ from unstir.engine.blocks import map_items
 from unstir.errors import InputError
 from unstir.io.files import reading
 from unstir.io.layout import Layout
-from unstir.io.numbers import MISSING, parse_numbers
+from unstir.io.numbers import MISSING, looks_numeric, parse_numbers
 
+_JUDGED_ROWS = 200
 _PIECE_CHARACTERS = 1 << 21
 _PER_COLUMN = 1000  # characters at least, as Arrow has a cost for each column of each piece
 
 
 def split_text(path: Path, text: str, layout: Layout) -> pa.Table:
     def split(piece: slice) -> pa.Table:
-        return _split(path, text[piece], layout, n_text=layout.width)
+        return _split(path, text[piece], layout)
 
     with reading(path, "a table"):
-        return pa.concat_tables(map_items(split, _pieces(text, layout)))
+        return pa.concat_tables(map_items(split, list(_pieces(text, layout))))
+
+
+def text_columns(path: Path, text: str, layout: Layout) -> Array:
+    """For each column, whether its first cells are mostly text."""
+
+    def is_text(column: pa.ChunkedArray) -> bool:
+        filled = [cell for x in column.to_pylist() if (cell := x.strip()) not in MISSING]
+        return 2 * sum(map(looks_numeric, filled)) < len(filled)
+
+    with reading(path, "a table"):
+        head = _split(path, text[next(_pieces(text, layout))], layout)[:_JUDGED_ROWS]
+    return np.array([is_text(column) for column in head.columns])
 
 
 def split_numbers(
-    path: Path, text: str, layout: Layout, first: int, names: list[str]
+    path: Path, text: str, layout: Layout, numeric: list[int], names: list[str]
 ) -> tuple[list[str], Array]:
-    """The rows' names, if `first` is 1, and the numbers from column `first` on."""
+    """The first column, unless it is among the `numeric` ones, and the values of those."""
     if layout.delimiter != ";":  # there, 1.234 may mean 1234
         try:
-            return _split_plain_numbers(path, text, layout, first)
+            return _split_plain_numbers(path, text, layout, numeric)
         except pa.ArrowInvalid:
             pass  # some cell is not a plain number, so look at each one
     table = split_text(path, text, layout)
-    rows = table[0].to_pylist() if first else []
+    rows = table[0].to_pylist() if numeric[0] else []
 
     def where(cell: int) -> str:
         column, row = divmod(cell, len(table))
-        name = repr(rows[row]) if first else row + 1
-        return f"{path}: row {name}, column {names[first + column]!r}"
+        name = repr(rows[row]) if rows else row + 1
+        return f"{path}: row {name}, column {names[numeric[column]]!r}"
 
-    cells = pa.concat_arrays([part for column in table.columns[first:] for part in column.chunks])
+    cells = pa.concat_arrays([part for j in numeric for part in table[j].chunks])
     values = parse_numbers(cells, layout.delimiter, where)
-    return rows, np.ascontiguousarray(values.reshape(layout.width - first, len(table)).T)
+    return rows, np.ascontiguousarray(values.reshape(len(numeric), len(table)).T)
 
 
 def _split_plain_numbers(
-    path: Path, text: str, layout: Layout, first: int
+    path: Path, text: str, layout: Layout, numeric: list[int]
 ) -> tuple[list[str], Array]:
-    pieces = _pieces(text, layout)
+    pieces = list(_pieces(text, layout))
     # Each piece fills its own part of one array, with room for the most rows that it can hold.
     room = [
         min(text.count("\n", p.start, p.stop), (p.stop - p.start) // layout.width) + 1
         for p in pieces
     ]
     starts = np.cumsum([0, *room])
-    values = np.empty((starts[-1], layout.width - first))
+    values = np.empty((starts[-1], len(numeric)))
 
     def fill(i: int) -> tuple[list[str], int]:
-        table, row = _split(path, text[pieces[i]], layout, first), starts[i]
-        for batch in table.select(range(first, layout.width)).to_batches():
-            values[row : row + len(batch)] = batch.to_tensor(
-                null_to_nan=True, row_major=False
-            ).to_numpy()
-            row += len(batch)
-        return table[0].to_pylist() if first else [], len(table)
+        table, row = _split(path, text[pieces[i]], layout, numeric), starts[i]
+        for batch in table.select(numeric).to_batches():
+            block = batch.to_tensor(null_to_nan=True, row_major=False).to_numpy()
+            values[row : row + len(block)] = block
+            row += len(block)
+        return table[0].to_pylist() if numeric[0] else [], len(table)
 
     rows, n_rows = [], 0
     for start, (names, n) in zip(starts, map_items(fill, range(len(pieces))), strict=False):
@@ -79,21 +92,21 @@ def _split_plain_numbers(
     return rows, values[:n_rows]
 
 
-def _pieces(text: str, layout: Layout) -> list[slice]:
+def _pieces(text: str, layout: Layout) -> Iterator[slice]:
     """Runs of whole rows, without the line end between them. A quoted cell may hold line ends."""
     size = min(max(_PIECE_CHARACTERS, _PER_COLUMN * layout.width), 1 << 28)
-    pieces, start, stop, n_quotes = [], layout.body, layout.body, 0
+    start, stop, n_quotes = layout.body, layout.body, 0
     while (end := text.find("\n", stop + (1 if n_quotes % 2 else size))) >= 0:
         n_quotes += text.count('"', stop, end) if text.find('"', stop, end) >= 0 else 0
         stop = end
         if n_quotes % 2 == 0:
-            pieces.append(slice(start, stop))
+            yield slice(start, stop)
             start = stop + 1
-    return [*pieces, slice(start, len(text))]
+    yield slice(start, len(text))
 
 
-def _split(path: Path, piece: str, layout: Layout, n_text: int) -> pa.Table:
-    """`n_text` columns of text, then floats."""
+def _split(path: Path, piece: str, layout: Layout, numeric: Iterable[int] = ()) -> pa.Table:
+    """The `numeric` columns as floats, and the others as text."""
     ragged: list[Any] = []
 
     def on_ragged(row: Any) -> str:
@@ -102,7 +115,7 @@ def _split(path: Path, piece: str, layout: Layout, n_text: int) -> pa.Table:
         return "skip"
 
     names = [str(j) for j in range(layout.width)]
-    types = {name: pa.string() if j < n_text else pa.float64() for j, name in enumerate(names)}
+    types = dict.fromkeys(names, pa.string()) | {names[j]: pa.float64() for j in numeric}
     blank_row = rf'\n[{re.escape(layout.delimiter)} "]*(?=\n)'
     body = re.sub(blank_row, "", f"\n{piece}\n").encode()
     table = pyarrow.csv.read_csv(

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from unstir.engine.arrays import Array
 from unstir.errors import InputError
-from unstir.io.cells import split_numbers, split_text
+from unstir.io.cells import split_numbers, split_text, text_columns
 from unstir.io.files import file_kind, read_text, reading
 from unstir.io.layout import Layout, find_delimiter, find_layout
 from unstir.io.limits import check_size
@@ -57,31 +57,41 @@ def numeric_columns(table: pd.DataFrame, path: Path) -> Array:
 
 
 def read_numbers(
-    path: Path, *, row_names: bool | None = None, header: bool | None = None
+    path: Path,
+    *,
+    row_names: bool | None = None,
+    header: bool | None = None,
+    skip_text: bool = False,
 ) -> pd.DataFrame:
     """Read a table of numbers as floats, NaN where missing, with text for row and column names.
 
     By default the first column holds row names if it is text or has no heading; rows without
-    names are called "1", "2" and so on. `header` is as for `read_table`.
+    names are called "1", "2" and so on. `header` is as for `read_table`. With `skip_text`, other
+    columns that are mostly text are no error: they are left out, and named in
+    `attrs["text_columns"]`.
     """
     if file_kind(path) == ".parquet":
-        return _numbers_of(_read_parquet(path), path, row_names)
+        return _numbers_of(_read_parquet(path), path, row_names, skip_text)
     text, layout = _locate(path, header)
     if row_names is None:
         row_names = layout.first_column_is_text or layout.names[:1] == [""]
-    first, names = int(row_names), _column_names(layout)
-    if layout.width == first:
+    names = _column_names(layout)
+    is_text = text_columns(path, text, layout) if skip_text else np.zeros(layout.width, bool)
+    numeric = [j for j in range(row_names, layout.width) if not is_text[j]]
+    if not numeric:
         raise InputError(f"{path} has names but no column of numbers.")
-    rows, values = split_numbers(path, text, layout, first, names)
-    kept_columns = _is_named(layout)[first:]
+    rows, values = split_numbers(path, text, layout, numeric, names)
+    kept_columns = _is_named(layout)[numeric]
     if not kept_columns.all() and len(values):
         kept_columns |= ~np.isnan(np.fmax.reduce(values))
     if not kept_columns.all():
         values = values[:, kept_columns]
     if not values.size:
         raise InputError(f"{path} holds no rows of numbers.")
-    index = pd.Index(_clean(rows), name=names[0] or None) if first else _counted(len(values))
-    frame = pd.DataFrame(values, index, pd.Index(names[first:])[kept_columns], copy=False)
+    index = pd.Index(_clean(rows), name=names[0] or None) if row_names else _counted(len(values))
+    frame = pd.DataFrame(values, index, pd.Index(names)[numeric][kept_columns], copy=False)
+    if skip_text:
+        frame.attrs["text_columns"] = [names[j] for j in np.flatnonzero(is_text) if j >= row_names]
     return _without_total(frame, path)
 
 
@@ -136,7 +146,9 @@ def _read_parquet(path: Path) -> pd.DataFrame:
         return pd.read_parquet(path).rename(columns=str)
 
 
-def _numbers_of(frame: pd.DataFrame, path: Path, row_names: bool | None) -> pd.DataFrame:
+def _numbers_of(
+    frame: pd.DataFrame, path: Path, row_names: bool | None, skip_text: bool
+) -> pd.DataFrame:
     is_text = [not pd.api.types.is_numeric_dtype(dtype) for dtype in frame.dtypes]
     if not isinstance(frame.index, pd.RangeIndex):
         frame.index = frame.index.astype(str)
@@ -144,7 +156,10 @@ def _numbers_of(frame: pd.DataFrame, path: Path, row_names: bool | None) -> pd.D
         frame, is_text = frame.iloc[:, 1:].set_axis(frame.iloc[:, 0].astype(str)), is_text[1:]
     else:
         frame.index = _counted(len(frame))
-    if any(is_text):
+    if skip_text and not all(is_text):
+        frame.attrs["text_columns"] = list(frame.columns[is_text])
+        frame = frame.loc[:, ~np.array(is_text)]
+    elif any(is_text):
         raise InputError(f"{path}: column {frame.columns[is_text.index(True)]!r} is not numeric.")
     return frame.astype(float)
 
@@ -170,7 +185,7 @@ def _clean(cells: Iterable[str]) -> list[str]:
 
 
 def _counted(n: int) -> pd.Index:
-    return pd.Index(np.arange(1, n + 1).astype(str))
+    return pd.Index(pa.array(np.arange(1, n + 1)).cast(pa.string()).to_numpy(zero_copy_only=False))
 
 
 def _column_names(layout: Layout) -> list[str]:
