@@ -7,7 +7,7 @@ import pytest
 from distributed import Client, LocalCluster, get_task_stream
 
 from unstir.engine.blocks import thread_count, use_threads
-from unstir.gcms import analyse, batch, deconvolve, simulate
+from unstir.gcms import batch, simulate
 
 
 @pytest.fixture
@@ -60,17 +60,33 @@ def test_a_bad_blank_or_ladder_or_no_good_run_stops_it(arguments, cause, runs, r
     assert not (runs / "out").exists()
 
 
-def test_runs_go_one_at_a_time_with_threads_inside(runs, monkeypatch):
-    seen = []
+@pytest.mark.parametrize(
+    ("n_runs", "at_once", "threads_within"), [(2, 1, 6), (6, 2, 3), (20, 4, 2)]
+)
+def test_a_few_runs_at_a_time_share_the_threads(n_runs, at_once, threads_within):
+    together = threading.Barrier(at_once, timeout=60)
 
-    def watched(run):
-        seen.append((threading.get_ident(), thread_count()))
-        return deconvolve(run)
+    def watched(data, item):
+        together.wait()
+        return threading.get_ident(), thread_count()
 
-    monkeypatch.setattr(batch, "deconvolve", watched)
-    with use_threads(3):
-        analyse(["a.csv", "b.csv"])
-    assert seen == [(threading.get_ident(), 3)] * 2
+    with use_threads(6):
+        seen = set(batch.map_runs(watched, None, range(n_runs), "Runs"))
+    assert [threads for _, threads in seen] == [threads_within] * at_once
+
+
+@pytest.mark.parametrize("n_saved", [2, 6])  # while deconvolving, and while filling gaps
+def test_a_resumed_batch_gives_the_same_files(n_saved, runs, run_command, interrupt_after):
+    def files(folder):
+        return {path.name: path.read_bytes() for path in folder.iterdir() if path.suffix != ".json"}
+
+    arguments = ["gcms", "a.csv", "bad.cdf", "b.csv", "--blank", "c.csv", "-o"]
+    assert run_command(*arguments, "whole")[0] == 1
+    interrupt_after(n_saved)
+    assert run_command(*arguments, "resumed")[0] == 130
+    status, message = run_command(*arguments, "resumed")
+    assert (status, "resuming, with 2 of" in message) == (1, True)
+    assert files(runs / "resumed") == files(runs / "whole")
 
 
 def test_a_cluster_gives_the_local_result(runs, run_command, monkeypatch):

@@ -76,6 +76,13 @@ def test_a_trace_under_a_tall_peak_is_found_and_measured():
     assert tall.signal_to_noise > trace.signal_to_noise > 10
 
 
+def test_a_flank_whose_top_was_not_recorded_is_background():
+    truth = simulate(3, n_scans=150, apexes=[-6.0, 70.0, 149.0], areas=[1e7, 1e6, 1e6], tailing=0)
+    found = deconvolve(truth.run)
+    np.testing.assert_allclose(found.compounds["rt_min"], truth.compounds["rt_min"][1:], atol=0.005)
+    assert found.background[0] == pytest.approx(found.total_ion[0], rel=0.05)
+
+
 def test_saturated_readings_are_lower_bounds():
     settings = {"n_scans": 150, "apexes": [70.0], "areas": [5e7]}
     ceiling = 0.3 * simulate(1, **settings).run.intensities.max()

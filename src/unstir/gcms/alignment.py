@@ -38,7 +38,8 @@ def align(results: list[Deconvolution], masses: Array) -> Alignment:
     members, minutes = np.zeros((0, len(results)), np.int64), np.zeros(0)
     summed = np.zeros((0, len(masses)))
     warps = [Warp(np.zeros(1), np.zeros(1))] * len(results)
-    for r in sorted(range(len(results)), key=lambda r: -len(results[r].compounds)):
+    richness = [(len(result.compounds), result.compounds["area"].sum()) for result in results]
+    for r in sorted(range(len(results)), key=richness.__getitem__, reverse=True):
         table = results[r].compounds
         times, areas = table["rt_min"].to_numpy(), table["area"].to_numpy()
         spectra = results[r].spectra.reindex(columns=masses, fill_value=0).to_numpy()

@@ -14,6 +14,7 @@ from unstir.errors import InputError
 from unstir.gcms.alignment import Alignment, align
 from unstir.gcms.batch import Injection, Source, deconvolve_all, injections_of, map_runs
 from unstir.gcms.deconvolution import Deconvolution, compound_names
+from unstir.gcms.gaps import fill_gaps
 from unstir.gcms.library import Library, read_library
 from unstir.gcms.matching import (
     INDEX_TOLERANCE,
@@ -77,7 +78,7 @@ def analyse(
     Parameters
     ----------
     runs, blanks
-        Files or `Run`s. Files are read one at a time, so that many runs fit in memory. Of
+        Files or `Run`s. Few files are open at a time, so that many runs fit in memory. Of
         several runs, one that cannot be read is left out with a warning; a blank never is.
     library
         A `Library`, or one or more MSP files.
@@ -112,14 +113,8 @@ def _combined(injections: list[Injection], results: list[Deconvolution]) -> Anal
     masses = np.unique(np.concatenate([result.spectra.columns for result in results]))
     alignment = align(results, masses)
     members, names = alignment.members, compound_names(len(alignment.members))
-    areas, spectra = np.zeros(members.shape), np.zeros((len(members), len(masses)))
-    for r, result in enumerate(results):
-        found = members[:, r] >= 0
-        table = result.compounds.iloc[members[found, r]]
-        areas[found, r] = table["area"]
-        own = result.spectra.reindex(index=table.index, columns=masses, fill_value=0).to_numpy()
-        spectra[found] += own * (table["area"] * (1.05 - table["overlap"]) ** 2).to_numpy()[:, None]
-    spectra = pd.DataFrame(spectra / spectra.sum(axis=1, keepdims=True), names, masses)
+    areas, spectra = _pooled(results, members, masses)
+    spectra = spectra.set_axis(names)
     largest = np.argmax(areas * np.where(is_blank, 1e-12, 1), axis=1)
     offsets = np.cumsum([0, *(len(result.compounds) for result in results)])
     rows = offsets[largest] + members[np.arange(len(members)), largest]
@@ -140,18 +135,28 @@ def _combined(injections: list[Injection], results: list[Deconvolution]) -> Anal
         )
         compounds["blank_share"] = in_blank / np.maximum(in_sample, in_blank)
         compounds["in_blank"] = compounds["blank_share"] >= BLANK_SHARE
-    tables = (pd.DataFrame(values, names, samples) for values in (areas, members >= 0))
-    return Analysis(
-        compounds, spectra, next(tables), next(tables), None, results, members, None, None
-    )
+    by_run = pd.DataFrame(areas, names, samples), pd.DataFrame(members >= 0, names, samples)
+    return Analysis(compounds, spectra, *by_run, None, results, members, None, None)
+
+
+def _pooled(
+    results: list[Deconvolution], members: Array, masses: Array
+) -> tuple[Array, pd.DataFrame]:
+    """The areas found, and mean spectra that lean to large peaks with little overlap."""
+    areas, spectra = np.zeros(members.shape), np.zeros((len(members), len(masses)))
+    for r, result in enumerate(results):
+        found = members[:, r] >= 0
+        table = result.compounds.iloc[members[found, r]]
+        areas[found, r] = table["area"]
+        own = result.spectra.reindex(index=table.index, columns=masses, fill_value=0).to_numpy()
+        spectra[found] += own * (table["area"] * (1.05 - table["overlap"]) ** 2).to_numpy()[:, None]
+    return areas, pd.DataFrame(spectra / spectra.sum(axis=1, keepdims=True), columns=masses)
 
 
 def _fill_gaps(
     common: tuple[Alignment, pd.DataFrame], run: tuple[int, Injection, Deconvolution]
 ) -> Array:
     """The area of each compound that was not found in this run, and 0 for the others."""
-    from unstir.gcms.gaps import fill_gap
-
     (alignment, spectra), (r, injection, result) = common, run
     rows, areas = alignment.members[:, r], np.zeros(len(spectra))
     if (rows >= 0).all():
@@ -160,9 +165,8 @@ def _fill_gaps(
     # A neighbour that swallowed the missing compound has a cleaner spectrum in the other runs.
     others = np.zeros(result.spectra.shape)
     others[rows[rows >= 0]] = known[rows >= 0]
-    minutes = alignment.warps[r].to_own(alignment.minutes)
-    for c in np.flatnonzero(rows < 0):
-        areas[c] = fill_gap(intensities, result, minutes[c], known[c], others)
+    minutes = alignment.warps[r].to_own(alignment.minutes[rows < 0])
+    areas[rows < 0] = fill_gaps(intensities, result, minutes, known[rows < 0], others)
     return areas
 
 

@@ -3,18 +3,16 @@
 import logging
 from collections import Counter
 from collections.abc import Callable, Sequence
-from contextvars import ContextVar
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from unstir.engine.blocks import thread_count, tracker, use_threads
-from unstir.engine.scheduler import map_anywhere
-from unstir.errors import InputError
+from unstir.errors import InputError, left_out_if_bad
 from unstir.gcms.deconvolution import Deconvolution, deconvolve
 from unstir.gcms.reading import read_run, sample_name
 from unstir.gcms.run import Run
+from unstir.io.resume import map_resumably
 
 log = logging.getLogger(__name__)
 
@@ -22,8 +20,8 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 Source: TypeAlias = Run | str | Path
 
-# Unset on a cluster's worker, which so keeps to its one thread.
-_threads_in_a_run: ContextVar[int | None] = ContextVar("threads_in_a_run", default=None)
+_MOST_AT_ONCE = 4  # runs in memory
+_HERE = object()  # on a cluster's worker it arrives as a copy
 
 
 class Injection(NamedTuple):
@@ -35,7 +33,7 @@ class Injection(NamedTuple):
 
     def read(self) -> Run:
         run = self.source if isinstance(self.source, Run) else read_run(self.source)
-        return replace(run, name=self.name)
+        return run.named(self.name)
 
 
 def injections_of(
@@ -72,21 +70,24 @@ def _distinct_names(sources: list[Run | Path]) -> list[str]:
 def map_runs(
     work: Callable[[Any, Item], Result], data: Any, items: Sequence[Item], label: str
 ) -> list[Result]:
-    """A run to a worker on a cluster. Here, one at a time on all threads, to bound the memory."""
+    """A run to a worker's thread on a cluster. Here, a few at a time, which share the threads.
+
+    Side by side, one run's serial steps overlap another's; but the last few leave threads idle.
+    """
     if len(items) == 1:
         return [work(data, items[0])]
-    token = _threads_in_a_run.set(thread_count())
-    try:
-        with use_threads(1):
-            return map_anywhere(partial(_within_a_run, work), data, items, label)
-    finally:
-        _threads_in_a_run.reset(token)
+    at_once = min(thread_count(), _MOST_AT_ONCE, max(len(items) // 3, 1))
+    within = partial(_within_a_run, work, _HERE, -(-thread_count() // at_once))
+    with use_threads(at_once):
+        return map_resumably(within, data, items, label)
 
 
-def _within_a_run(work: Callable[[Any, Item], Result], data: Any, item: Item) -> Result:
+def _within_a_run(
+    work: Callable[[Any, Item], Result], home: object, threads: int, data: Any, item: Item
+) -> Result:
     token = tracker.set(None)  # the batch's progress bar is already showing
     try:
-        with use_threads(_threads_in_a_run.get()):
+        with use_threads(threads if home is _HERE else 1):
             return work(data, item)
     finally:
         tracker.reset(token)
@@ -104,12 +105,9 @@ def deconvolve_all(injections: list[Injection]) -> dict[str, Deconvolution]:
 
 
 def _attempt(has_others: bool, injection: Injection) -> Deconvolution | None:
-    try:
+    has_others &= not injection.is_blank
+    with left_out_if_bad(f"The run {injection.name}", has_others=has_others):
         result = deconvolve(injection.read())
-    except InputError as error:
-        if injection.is_blank or not has_others:
-            raise
-        log.warning("The run %s was left out. %s", injection.name, error)
-        return None
-    log.info("%s: %d compounds.", result.name, len(result.compounds))
-    return result
+        log.info("%s: %d compounds.", result.name, len(result.compounds))
+        return result
+    return None

@@ -1,7 +1,7 @@
 """From a run to its compounds."""
 
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -9,20 +9,22 @@ import pandas as pd
 from scipy import sparse
 
 from unstir.engine.arrays import Array, Matrix
-from unstir.engine.blocks import map_items, use_threads
+from unstir.engine.blocks import map_blocks, map_items, use_threads
 from unstir.errors import InputError
-from unstir.gcms.noise import Noise, remove_spikes
-from unstir.gcms.pieces import Piece, gather, pieces_of, without_repeats
-from unstir.gcms.quantify import Compound, WindowResult, quantify, unimodal
+from unstir.gcms.noise import Noise, Scans, remove_spikes
+from unstir.gcms.patches import gather
+from unstir.gcms.pieces import by_window, find_pieces, without_repeats
+from unstir.gcms.pilots import refined
+from unstir.gcms.quantify import Compound, WindowResult, quantify
 from unstir.gcms.reading import read_run
 from unstir.gcms.run import Run
-from unstir.gcms.search import find_peaks
 from unstir.gcms.survey import remove_skew, survey
-from unstir.gcms.windows import Calibration, Window, cut_windows, refined, stretch_of
+from unstir.gcms.windows import Calibration, cut_windows
 
 log = logging.getLogger(__name__)
 
 _FEWEST_SCANS = 10
+_SCANS_PER_BLOCK = 1000
 
 
 @dataclass(frozen=True)
@@ -75,55 +77,73 @@ def deconvolve(run: Run | str | Path) -> Deconvolution:
         raise InputError(
             f"{run.name} has {len(run.minutes)} scans; at least {_FEWEST_SCANS} are needed."
         )
-    if n_negative := np.count_nonzero(run.intensities < 0):
-        log.warning("%s: %d negative intensities were taken as zero.", run.name, n_negative)
     with use_threads():
-        intensities = np.maximum(run.intensities, 0)
-        noise = Noise.estimated(intensities)
-        if n_spikes := remove_spikes(intensities, noise):
-            log.warning("%s: %d spikes of one ion in one scan were left out.", run.name, n_spikes)
-            noise = Noise.estimated(intensities)
-        known = Calibration(noise, *survey(intensities, run.masses, noise))
-        remove_skew(intensities, run.masses, known.skew, noise)
-        known = refined(intensities, cut_windows(intensities, known.shape), known)
-        windows = cut_windows(intensities, known.shape)
-
-        def search(window: Window) -> list[Piece]:
-            stretch, ions = stretch_of(intensities, window, known)
-            return pieces_of(find_peaks(stretch), ions, len(run.masses), window, known)
-
-        found = map_items(search, windows, f"Finding the compounds of {run.name}")
-        peaks, swells = gather(without_repeats(found, windows, known.shape), known.noise.error)
-        peaks = [replace(piece, curve=unimodal(piece.curve)) for piece in peaks]
-        results = map_items(lambda w: quantify(intensities, w, known, peaks, swells), windows)
+        intensities, totals, known = _calibrated(run)
+        windows = cut_windows(totals, known.shape)
+        label = f"Finding the compounds of {run.name}"
+        found = map_items(lambda window: find_pieces(intensities, window, known), windows, label)
+        gathered = gather(without_repeats(found, windows, known.shape), known.noise.error)
+        work = list(zip(windows, *(by_window(pieces, windows) for pieces in gathered), strict=True))
+        results = map_items(lambda item: quantify(intensities, known, *item), work)
     return _assembled(run, known, results)
+
+
+def _calibrated(run: Run) -> tuple[Array, Array, Calibration]:
+    """A copy of the intensities without spikes and skew, its total ion trace, and what it shows."""
+    intensities = _nonnegative(run)
+    scans = Scans.of(intensities)
+    noise = Noise.estimated(intensities, scans)
+    if n_spikes := remove_spikes(intensities, scans, noise):
+        log.warning("%s: %d spikes of one ion in one scan were left out.", run.name, n_spikes)
+        scans = Scans.of(intensities)
+        noise = Noise.estimated(intensities, scans)
+    shape, skew = survey(intensities, run.masses, noise)
+    if skew:
+        remove_skew(intensities, run.masses, skew, noise)
+        scans = Scans.of(intensities)
+    known = refined(intensities, scans.totals, Calibration(noise, shape, skew))
+    return intensities, scans.totals, known
+
+
+def _nonnegative(run: Run) -> Array:
+    def fill(scans: slice) -> int:
+        np.maximum(run.intensities[scans], 0, out=intensities[scans])
+        return int(np.count_nonzero(run.intensities[scans] < 0))
+
+    intensities = np.empty(run.intensities.shape)
+    if n_negative := sum(map_blocks(fill, len(intensities), _SCANS_PER_BLOCK)):
+        log.warning("%s: %d negative intensities were taken as zero.", run.name, n_negative)
+    return intensities
 
 
 def _assembled(run: Run, known: Calibration, results: list[WindowResult]) -> Deconvolution:
     found = sorted((c for result in results for c in result.compounds), key=lambda c: c.apex)
-    names = compound_names(len(found))
+    names, n_scans = compound_names(len(found)), len(run.minutes)
     spectra = np.array([c.spectrum for c in found]).reshape(-1, len(run.masses))
-    profiles = sparse.csr_array(
-        (
-            np.concatenate([[], *(c.profile for c in found)]),
-            np.array([c.first + t for c in found for t in range(len(c.profile))], np.int64),
-            np.cumsum([0, *(len(c.profile) for c in found)]),
-        ),
-        (len(found), len(run.minutes)),
-    )
-    curves = [sparse.coo_array(result.background_curves) for result in results]
+    background = [(one.first, curve) for one in results for curve in one.background_curves]
     return Deconvolution(
         run.name,
         _table(found, run).set_axis(names),
-        pd.DataFrame(spectra, names, run.masses),
-        profiles,
+        pd.DataFrame(spectra, names, run.masses, copy=False),
+        _as_rows([(c.first, c.profile) for c in found], n_scans),
         run.minutes,
         run.total_ion,
-        sparse.block_diag(curves, "csc"),
+        _as_rows(background, n_scans).tocsc(),
         np.concatenate([result.background_spectra for result in results]),
         np.concatenate([result.misfit for result in results]),
         known,
     )
+
+
+def _as_rows(curves: list[tuple[int, Array]], n_scans: int) -> Matrix:
+    """A sparse row for each curve, which comes with its first scan."""
+    values = np.concatenate([[], *(curve for _, curve in curves)])
+    bounds = np.cumsum([0, *(len(curve) for _, curve in curves)])
+    shifts = np.array([first for first, _ in curves], np.int64) - bounds[:-1]
+    scans = np.arange(len(values)) + np.repeat(shifts, np.diff(bounds))
+    rows = sparse.csr_array((values, scans, bounds), (len(curves), n_scans))
+    rows.eliminate_zeros()
+    return rows
 
 
 def compound_names(n: int) -> pd.Index:

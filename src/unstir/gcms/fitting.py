@@ -1,44 +1,48 @@
 """Fit a given number of peaks to a stretch of scans."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from unstir.engine.arrays import Array
-from unstir.gcms.ion_support import new_support
-from unstir.gcms.kernels import (
-    Readings,
-    Regressions,
-    ShapeSystem,
-    Working,
-    fill_shape_system,
-    regress_ions,
-    weigh,
+from unstir.engine.jit import kernel, routine
+from unstir.gcms.likelihood import Readings, Working, first_working, weigh
+from unstir.gcms.regressions import Regressions, regress_ions
+from unstir.gcms.scan_sums import add_scaled
+from unstir.gcms.shape_system import ShapeSystem, shape_system
+from unstir.gcms.shapes import (
+    APEX,
+    LOG_WIDTH,
+    MOST_TAILING,
+    TAILING,
+    PeakShape,
+    Profiles,
+    ShapeTable,
+    draw,
+    shape_penalty,
+    stiffness,
+    usual_at,
 )
-from unstir.gcms.shapes import APEX, MOST_TAILING, PeakShape, Profiles, profiles_of
 
 ION_PRICE = 4.0  # in deviance: a height must stand two standard errors above zero
 _NARROWEST, _WIDEST = np.log(0.4), np.log(5.0)  # of the usual width
-_LONGEST_STEP = np.array([1.0, 0.4, 0.4])  # the apex's is in widths
+_LONGEST_STEP = 0.4  # of the log width or the tailing; the apex moves by one width at most
 
 
-@dataclass(frozen=True)
-class Stretch:
-    """Scans to be fitted, with the shapes to expect and the price of a peak, in deviance."""
+class Stretch(NamedTuple):
+    """Scans to be fitted, with the shapes to expect, and prices in deviance."""
 
     readings: Readings
     shape: PeakShape
-    baseline: Profiles | None
+    table: ShapeTable
+    given: Profiles  # curves that do not move, such as the baseline's
     peak_price: float
-    ion_price: float = ION_PRICE
+    ion_price: float
 
 
-@dataclass(frozen=True)
-class Fit:
-    """Peaks and baseline on a stretch. `heights` has a row for each peak, then for each knot."""
+class Fit(NamedTuple):
+    """Peaks and given curves on a stretch. Heights have a row for each, in that order."""
 
-    stretch: Stretch
     shapes: Array
     profiles: Profiles
     regressions: Regressions
@@ -46,110 +50,121 @@ class Fit:
     working: Working
     objective: float
 
-    @property
-    def heights(self) -> Array:
-        return self.regressions.heights
 
-    @property
-    def residuals(self) -> Array:
-        return np.asarray(self.working.target + self.stretch.readings.held - self.working.mean)
-
-    @cached_property
-    def system(self) -> ShapeSystem:
-        n = self.shapes.size
-        system = ShapeSystem(np.zeros((n, n)), np.zeros(n), np.zeros(len(self.shapes)))
-        held, fits = self.stretch.readings.held, self.regressions
-        fill_shape_system(*self.profiles, held, self.weight, self.working, fits, system)
-        return system
-
-    @cached_property
-    def strengths(self) -> Array:
-        """The square of each curve's signal over its noise."""
-        information = self.profiles.values**2 @ self.working.weight
-        return np.asarray((information * self.heights**2).sum(axis=1))
-
-    @property
-    def worth(self) -> Array:
-        """What each peak's ions gain over their prices, if no shape could change."""
-        heights, variances = (x[: len(self.shapes)] for x in self.regressions[:2])
-        gains = heights**2 / (variances + 1e-300) - ION_PRICE
-        return np.asarray(np.maximum(gains, 0).sum(axis=1))
-
-
-def fit_heights(
-    stretch: Stretch,
-    shapes: Array,
-    heights: Array,
-    working: Working,
-) -> Fit:
+@kernel
+def fit_heights(stretch: Stretch, shapes: Array, heights: Array, working: Working) -> Fit:
     """One scoring step from `heights`, under the weights of `working`, with the shapes held."""
-    counts = stretch.readings.counts
-    profiles = profiles_of(shapes, len(counts), stretch.baseline)
-    n_curves, n_ions = heights.shape
-    fits = Regressions(heights.copy(), np.empty(heights.shape), np.empty(n_ions * n_curves**2))
-    values, _, bounds = profiles
-    regress_ions(values, bounds, working, stretch.ion_price, new_support(n_curves), fits)
-    after = Working(*np.empty((3, *counts.shape)))
-    deviance = weigh(stretch.readings, values, bounds, fits.heights, after)
+    profiles = draw(stretch.table, shapes, stretch.given)
+    fits = regress_ions(profiles.values, profiles.bounds, working, heights, stretch.ion_price)
+    after, deviance = weigh(stretch.readings, profiles.values, profiles.bounds, fits.heights)
     objective = deviance + charges(stretch, shapes, fits.heights)
-    return Fit(stretch, shapes, profiles, fits, working.weight, after, objective)
+    return Fit(shapes, profiles, fits, working.weight, after, objective)
 
 
+@routine
 def charges(stretch: Stretch, shapes: Array, heights: Array) -> float:
     """The objective less the deviance: the prices of peaks, of ions and of unusual shapes."""
-    departures = (shapes - stretch.shape.at(shapes[:, APEX]))[:, 1:]
-    prices = stretch.peak_price * len(shapes) + stretch.ion_price * np.count_nonzero(heights)
-    return float(prices + stretch.shape.penalty(departures))
+    n_ions = 0
+    for k in range(len(heights)):
+        for m in range(heights.shape[1]):
+            n_ions += heights[k, m] != 0
+    prices = stretch.peak_price * len(shapes) + stretch.ion_price * n_ions
+    return prices + shape_penalty(stretch.shape, shapes)
 
 
-def fit_shapes(fit: Fit, most_steps: int, goal: float | None = None) -> Fit:
+@kernel
+def worth_of(fit: Fit) -> Array:
+    """What each peak's ions gain over their prices, if no shape could change."""
+    heights, variances, _ = fit.regressions
+    worth = np.zeros(len(fit.shapes))
+    for k in range(len(worth)):
+        for m in range(heights.shape[1]):
+            worth[k] += max(heights[k, m] ** 2 / (variances[k, m] + 1e-300) - ION_PRICE, 0.0)
+    return worth
+
+
+@kernel
+def fit_shapes(stretch: Stretch, fit: Fit, most_steps: int, goal: float) -> Fit:
     """Levenberg-Marquardt on the shapes. It gives up early if `goal` is out of reach."""
     damping, tolerance = 1e-3, 1.0 + 0.4 * len(fit.shapes)
+    system, gain = ShapeSystem(np.zeros((0, 0)), np.zeros(0), np.zeros(0)), np.inf
     for step in range(most_steps if len(fit.shapes) else 0):
-        shapes = _stepped(fit, damping)
-        trial = fit_heights(fit.stretch, shapes, fit.heights, fit.working)
+        if gain > 0:
+            held = stretch.readings.held
+            system = shape_system(fit.profiles, held, fit.weight, fit.working, fit.regressions)
+        shapes = _stepped(stretch.shape, fit.shapes, system, damping)
+        trial = fit_heights(stretch, shapes, fit.regressions.heights, fit.working)
         gain = fit.objective - trial.objective
         if gain > 0:
             fit, damping = trial, damping / 4
         else:
             damping = max(10 * damping, 0.1)
-        if abs(gain) < tolerance or damping > 50:
-            break
-        if goal is not None and step > 0 and gain > 0 and fit.objective - 8 * gain > goal:
+        is_hopeless = step > 0 and gain > 0 and fit.objective - 8 * gain > goal
+        if abs(gain) < tolerance or damping > 50 or is_hopeless:
             break
     return fit
 
 
-def _stepped(fit: Fit, damping: float) -> Array:
-    shapes, expected = fit.shapes, fit.stretch.shape
-    usual = expected.at(shapes[:, APEX])
-    departures, widths = shapes - usual, np.exp(shapes[:, 1])
-    stiffness = np.zeros(shapes.shape)
-    stiffness[:, 1:] = expected.stiffness(departures[:, 1:])
-    pull = fit.system.pull - (stiffness * departures).ravel()
-    stiffness[:, APEX] = 1 / widths**2  # only steadies the step of a peak with hardly any ions
-    information = fit.system.information.copy()
-    diagonal = information.reshape(-1)[:: len(pull) + 1]
-    diagonal[:] = (np.abs(diagonal) + stiffness.ravel()) * (1 + damping)
-    step = np.linalg.solve(information, pull).reshape(-1, 3)
-    lengths = np.abs(step) / _LONGEST_STEP
-    lengths[:, APEX] /= widths
-    moved = shapes + step / np.maximum(lengths.max(axis=1, keepdims=True), 1)
-    usual[:, APEX], usual[:, 2] = 0, 0
-    lowest = usual + np.array([-2 * widths.max(), _NARROWEST, -MOST_TAILING])
-    highest = usual + np.array([len(expected.usual) + 2 * widths.max(), _WIDEST, MOST_TAILING])
-    return np.asarray(np.minimum(np.maximum(moved, lowest), highest))
+@kernel
+def _stepped(expected: PeakShape, shapes: Array, system: ShapeSystem, damping: float) -> Array:
+    information, step, moved = system.information.copy(), system.pull.copy(), shapes.copy()
+    _add_prior(expected, shapes, damping, information, step)
+    _solve(information, step)
+    _move(expected, step, moved)
+    return moved
+
+
+@routine
+def _add_prior(
+    expected: PeakShape, shapes: Array, damping: float, information: Array, pull: Array
+) -> None:
+    for i in range(len(pull)):
+        shape, p = shapes[i // 3], i % 3
+        if p == APEX:  # only steadies the step of a peak with hardly any ions
+            firmness = np.exp(-2 * shape[LOG_WIDTH])
+        else:
+            departure = shape[p] - usual_at(expected, shape[APEX])[p - 1]
+            firmness = stiffness(departure, expected.spread[p - 1])
+            pull[i] -= firmness * departure
+        information[i, i] = (abs(information[i, i]) + firmness) * (1 + damping)
+
+
+@routine
+def _solve(matrix: Array, vector: Array) -> None:
+    """In place. Elimination, as rounding can leave the matrix just short of positive definite."""
+    n = len(vector)
+    for i in range(n):
+        for j in range(i + 1, n):
+            factor = matrix[i, j] / matrix[i, i]
+            add_scaled(matrix[j, j:], -factor, matrix[i, j:])
+            vector[j] -= factor * vector[i]
+    for i in range(n - 1, -1, -1):
+        for j in range(i + 1, n):
+            vector[i] -= matrix[i, j] * vector[j]
+        vector[i] /= matrix[i, i]
+
+
+@routine
+def _move(expected: PeakShape, steps: Array, shapes: Array) -> None:
+    """Shorten each peak's step to the longest allowed, and keep its shape within bounds."""
+    beyond = 0.0
+    for k in range(len(shapes)):
+        beyond = max(beyond, 2 * np.exp(shapes[k, LOG_WIDTH]))
+    for k in range(len(shapes)):
+        shape, step = shapes[k], steps[3 * k : 3 * k + 3]
+        usual = usual_at(expected, shape[APEX])[0]
+        length = max(abs(step[LOG_WIDTH]), abs(step[TAILING])) / _LONGEST_STEP
+        length = max(length, abs(step[APEX]) / np.exp(shape[LOG_WIDTH]))
+        if np.isfinite(step[APEX] + step[LOG_WIDTH] + step[TAILING]):
+            add_scaled(shape, 1 / max(length, 1.0), step)
+        shape[APEX] = min(max(shape[APEX], -beyond), len(expected.usual) + beyond)
+        shape[LOG_WIDTH] = min(max(shape[LOG_WIDTH], usual + _NARROWEST), usual + _WIDEST)
+        shape[TAILING] = min(max(shape[TAILING], -MOST_TAILING), MOST_TAILING)
 
 
 def start_fit(stretch: Stretch) -> Fit:
-    """The baseline alone, under weights taken from the readings, so that it stays below peaks."""
-    assert stretch.baseline is not None
-    counts = stretch.readings.counts
-    working = Working(*np.empty((3, *counts.shape)))
-    smooth = (2 * counts + np.roll(counts, 1, axis=0) + np.roll(counts, -1, axis=0)) / 4
-    empty = profiles_of(np.zeros((0, 3)), len(counts))
-    nothing = np.zeros((0, counts.shape[1]))
-    weigh(stretch.readings._replace(held=smooth), empty.values, empty.bounds, nothing, working)
-    heights = np.zeros((len(stretch.baseline.values), counts.shape[1]))
-    fit = fit_heights(stretch, np.zeros((0, 3)), heights, working._replace(target=counts))
-    return replace(fit, working=fit.working._replace(weight=working.weight))
+    """The given curves alone, under weights from the readings, so that they stay below peaks."""
+    first = first_working(stretch.readings)
+    heights = np.zeros((len(stretch.given.values), first.weight.shape[1]))
+    fit = fit_heights(stretch, np.zeros((0, 3)), heights, first)
+    return fit._replace(working=fit.working._replace(weight=first.weight))

@@ -4,13 +4,14 @@ Where a run's peaks visibly stray from the formula, a tall compound has enough s
 any unimodal profile. That is a local nonnegative factorisation, under the search's objective.
 """
 
-from dataclasses import replace
-
 import numpy as np
 
 from unstir.engine.arrays import Array
-from unstir.engine.jit import inline, lean_kernel, routine
-from unstir.gcms.fitting import Fit, fit_heights
+from unstir.engine.jit import inline, kernel, routine
+from unstir.gcms.fitting import Fit, Stretch, fit_heights
+from unstir.gcms.likelihood import Readings, residuals_of
+from unstir.gcms.scan_sums import add_scaled, curve_information
+from unstir.gcms.selections import highest
 from unstir.gcms.shapes import Profiles
 
 _TALL = 5000.0  # the square of a compound's signal over its noise
@@ -19,77 +20,88 @@ _MOST_SWEEPS = 20
 _LEAST_EXPLAINED = 0.05  # of its strength, by a compound that has hardly any ions of its own
 
 
-def freed(fit: Fit, n_peaks: int) -> Fit:
+def freed(stretch: Stretch, fit: Fit, n_peaks: int) -> Fit:
     """`fit` has only given curves, the first `n_peaks` of them compounds. Dropped ones become 0."""
-    is_tall = fit.strengths[:n_peaks] > _TALL
+    is_tall = strengths_of(fit)[:n_peaks].sum(axis=1) > _TALL
     if not is_tall.any():
         return fit
-    fit, has_dropped = _swept(fit, fit.profiles, np.flatnonzero(is_tall)), False
-    for k in np.argsort(fit.strengths[:n_peaks]):
-        values, slopes, bounds = fit.profiles
-        curves = values[:n_peaks] / (np.linalg.norm(values[:n_peaks], axis=1)[:, None] + 1e-300)
-        hosts = np.flatnonzero(
-            is_tall & (curves @ curves[k] > _TOUCHING) & (np.arange(n_peaks) != k)
-        )
-        own = _own_share(fit, k, hosts) if len(hosts) else 1.0
+    fit, has_dropped = _swept(stretch, fit, np.flatnonzero(is_tall), np.inf), False
+    strengths, touches = strengths_of(fit), _touches(fit, n_peaks)
+    for k in np.argsort(strengths[:n_peaks].sum(axis=1)):
+        hosts = np.flatnonzero(is_tall & touches[k])
+        own = _own_share(fit, k, hosts, strengths[k]) if len(hosts) else 1.0
         if own > 0.8:
             continue
-        values, bounds = values.copy(), bounds.copy()
-        bounds[hosts, 0] = np.minimum(bounds[hosts, 0], bounds[k, 0])
-        bounds[hosts, 1] = np.maximum(bounds[hosts, 1], bounds[k, 1])
-        values[k], bounds[k] = 0, 0
-        goal = fit.objective + fit.stretch.peak_price + 2 * np.count_nonzero(fit.heights[k])
-        goal += _LEAST_EXPLAINED * fit.strengths[k] * (own < 0.15)
-        trial = _swept(fit, Profiles(values, slopes, bounds), hosts, goal)
+        goal = fit.objective + stretch.peak_price + 2 * np.count_nonzero(fit.regressions.heights[k])
+        goal += _LEAST_EXPLAINED * strengths[k].sum() * (own < 0.15)
+        without = stretch._replace(given=_without(fit.profiles, k, hosts))
+        trial = fit_heights(without, fit.shapes, fit.regressions.heights, fit.working)
+        trial = _swept(stretch, trial, hosts, goal)
         if trial.objective < goal:
             fit, is_tall[k], has_dropped = trial, False, True
-    return _swept(fit, fit.profiles, np.flatnonzero(is_tall)) if has_dropped else fit
+            strengths, touches = strengths_of(fit), _touches(fit, n_peaks)
+    return _swept(stretch, fit, np.flatnonzero(is_tall), np.inf) if has_dropped else fit
 
 
-def _own_share(fit: Fit, k: int, hosts: Array) -> float:
+def strengths_of(fit: Fit) -> Array:
+    """The square of each height over its noise."""
+    values, _, bounds = fit.profiles
+    information = curve_information(values, bounds, fit.working.weight)
+    return np.asarray(information * fit.regressions.heights**2)
+
+
+def _touches(fit: Fit, n_peaks: int) -> Array:
+    curves = fit.profiles.values[:n_peaks]
+    products = curves @ curves.T
+    lengths = np.sqrt(products.diagonal())
+    return np.asarray(
+        (products > _TOUCHING * lengths * lengths[:, None]) & ~np.eye(n_peaks, dtype=bool)
+    )
+
+
+def _own_share(fit: Fit, k: int, hosts: Array, strengths: Array) -> float:
     """The share of a compound's strength in ions where it far outweighs its hosts."""
-    curve, heights = fit.profiles.values[k], fit.heights[k]
-    theirs = (fit.profiles.values[hosts] @ curve) @ fit.heights[hosts]
-    is_own = heights * (curve @ curve) > 3 * theirs
-    strengths = (curve**2 @ fit.working.weight) * heights**2
+    values, heights = fit.profiles.values, fit.regressions.heights
+    theirs = (values[hosts] @ values[k]) @ heights[hosts]
+    is_own = heights[k] * (values[k] @ values[k]) > 3 * theirs
     return float(strengths @ is_own / (strengths.sum() + 1e-300))
 
 
-def _swept(fit: Fit, profiles: Profiles, free: Array, goal: float | None = None) -> Fit:
+def _without(profiles: Profiles, k: int, hosts: Array) -> Profiles:
+    """Curve k is gone, and its hosts may reach over its scans."""
+    values, bounds = profiles.values.copy(), profiles.bounds.copy()
+    bounds[hosts, 0] = np.minimum(bounds[hosts, 0], bounds[k, 0])
+    bounds[hosts, 1] = np.maximum(bounds[hosts, 1], bounds[k, 1])
+    values[k], bounds[k] = 0, 0
+    return profiles._replace(values=values, bounds=bounds)
+
+
+def _swept(stretch: Stretch, fit: Fit, free: Array, goal: float) -> Fit:
     """Update the `free` profiles and all spectra in turn; give up if `goal` is out of reach."""
-    if goal is not None:
-        fit = _refitted(fit, profiles)
     for sweep in range(_MOST_SWEEPS):
-        values = profiles.values.copy()
-        scratch = np.zeros((5, values.shape[1]))
-        _update_profiles(
-            fit.residuals, fit.working.weight, fit.heights, profiles.bounds, free, scratch, values
-        )
-        profiles = profiles._replace(values=values)
-        before, fit = fit, _refitted(fit, profiles)
-        gain = before.objective - fit.objective
-        is_hopeless = goal is not None and sweep > 0 and fit.objective - 6 * gain > goal
-        if gain < 0.1 * fit.stretch.peak_price or is_hopeless:
+        moved, before = stretch._replace(given=_updated(stretch.readings, fit, free)), fit.objective
+        fit = fit_heights(moved, fit.shapes, fit.regressions.heights, fit.working)
+        gain = before - fit.objective
+        if gain < 0.1 * stretch.peak_price or (sweep > 0 and fit.objective - 6 * gain > goal):
             break
     return fit
 
 
-def _refitted(fit: Fit, profiles: Profiles) -> Fit:
-    stretch = replace(fit.stretch, baseline=profiles)
-    return fit_heights(stretch, fit.shapes, fit.heights, fit.working)
+@kernel
+def _updated(readings: Readings, fit: Fit, free: Array) -> Profiles:
+    values, slopes, bounds = fit.profiles
+    curves, scratch = Profiles(values.copy(), slopes, bounds), np.zeros((5, values.shape[1]))
+    residuals, heights = residuals_of(readings, fit.working), fit.regressions.heights
+    _update_profiles(residuals, fit.working.weight, heights, free, scratch, curves)
+    return curves
 
 
-@lean_kernel
+@routine
 def _update_profiles(
-    residuals: Array,
-    weight: Array,
-    heights: Array,
-    bounds: Array,
-    free: Array,
-    scratch: Array,
-    values: Array,
+    residuals: Array, weight: Array, heights: Array, free: Array, scratch: Array, curves: Profiles
 ) -> None:
     """Weighted least squares for one profile after another, each held unimodal."""
+    values, _, bounds = curves
     for k in free:
         first, n, spectrum = bounds[k, 0], bounds[k, 1] - bounds[k, 0], heights[k]
         wanted, firmness = scratch[0, :n], scratch[1, :n]
@@ -101,19 +113,15 @@ def _update_profiles(
             wanted[i], firmness[i] = values[k, first + i] + pull / total, total
         make_unimodal(wanted, firmness, scratch[2:])
         for i in range(n):
-            change, left = max(wanted[i], 0.0) - values[k, first + i], residuals[first + i]
+            change = max(wanted[i], 0.0) - values[k, first + i]
             values[k, first + i] += change
-            for m in range(len(spectrum)):
-                left[m] -= change * spectrum[m]
+            add_scaled(residuals[first + i], -change, spectrum)
 
 
 @routine
 def make_unimodal(values: Array, weights: Array, pools: Array) -> None:
     """In place, the nearest values that rise to the present highest and then fall."""
-    top = 0
-    for i in range(len(values)):
-        if values[i] > values[top]:
-            top = i
+    top = highest(values)
     _make_rising(values, weights, 0, top, 1, pools)
     _make_rising(values, weights, len(values) - 1, len(values) - 1 - top, -1, pools)
 

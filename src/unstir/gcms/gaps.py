@@ -1,46 +1,76 @@
-"""Measure a compound in a run where it was not found, by fitting its known spectrum."""
+"""Measure compounds in a run where they were not found, by fitting their known spectra."""
+
+from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
-from unstir.engine.arrays import Array
-from unstir.engine.families import NegativeBinomial
-from unstir.engine.rows import solve_rows
+from unstir.engine.arrays import Array, kernel_ready
+from unstir.engine.jit import kernel
 from unstir.gcms.deconvolution import Deconvolution
-from unstir.gcms.shapes import APEX, profiles_of
+from unstir.gcms.mixing import negative_binomial_shares
+from unstir.gcms.selections import places
+from unstir.gcms.shapes import usual_at, whole_curves
+
+_REACH = 4  # widths on each side of the apex that are fitted
+_LEAST_ION = 0.005  # of the base peak
 
 
-def fill_gap(
-    intensities: Array, result: Deconvolution, minute: float, spectrum: Array, others: Array
-) -> float:
-    """The area of a peak of the usual shape at `minute`, or NaN if the run does not cover it.
+class _Found(NamedTuple):
+    """A run's compounds, then its background: curves that are stored by scan, and spectra."""
 
-    The readings around it are one long row. Its parts are the peak, each neighbour with its
-    spectrum from `others`, the background, and the noise floor, which is held.
+    starts: Array  # of each scan's entries
+    rows: Array
+    values: Array
+    spectra: Array
+    n_compounds: int
+
+
+def fill_gaps(
+    intensities: Array, result: Deconvolution, minutes: Array, spectra: Array, others: Array
+) -> Array:
+    """The areas of usual peaks at `minutes`, or NaN where the run does not cover them.
+
+    `others` are the spectra to assume for the run's own compounds.
     """
-    if not (result.minutes[0] <= minute <= result.minutes[-1] and spectrum.any()):
-        return np.nan
-    noise, n_scans = result.calibration.noise, len(result.minutes)
-    shape = result.calibration.shape.at(np.interp([minute], result.minutes, np.arange(n_scans)))
-    curve = profiles_of(shape, n_scans).values[0]
-    apex, reach = shape[0, APEX], 4 * np.exp(shape[0, 1]) + 1
-    scans = slice(max(int(apex - reach), 0), min(int(apex + reach) + 1, n_scans))
-    ions = np.flatnonzero(spectrum > 0.005 * spectrum.max())
-    profiles = result.profiles[:, scans].toarray()
-    near = np.flatnonzero(profiles.any(axis=1))
-    background = result.background_curves[:, scans].T @ result.background_spectra[:, ions]
-    parts = [
-        np.outer(curve[scans], spectrum[ions]),
-        *(np.outer(profiles[k], others[k, ions]) / noise.gain for k in near),
-        background / noise.gain,
-        np.full(background.shape, noise.floor),
-    ]
-    readings = np.maximum(intensities[scans, ions], 0).reshape(1, -1)
-    fit = solve_rows(
-        readings / noise.gain + noise.floor,
-        np.reshape(parts, (len(parts), -1)),
-        NegativeBinomial(noise.error**2),
-        entry_weights=readings < noise.ceiling,
-        start=np.ones((1, len(parts))),
-        held=np.arange(len(parts)) == len(parts) - 1,
-    )
-    return float(fit.weights[0, 0] * noise.gain * curve.sum() * spectrum.sum())
+    noise, shape, n_scans = result.calibration.noise, result.calibration.shape, len(intensities)
+    curves = sparse.vstack([result.profiles, result.background_curves], "csc")
+    starts, rows = (kernel_ready(x, np.int64) for x in (curves.indptr, curves.indices))
+    known = kernel_ready(np.concatenate([others, result.background_spectra]), float)
+    found = _Found(starts, rows, curves.data / noise.gain, known, len(others))
+    apexes = np.interp(minutes, result.minutes, np.arange(n_scans), np.nan, np.nan)
+    spectra, areas = kernel_ready(spectra, float), np.full(len(minutes), np.nan)
+    for c in np.flatnonzero(np.isfinite(apexes) & spectra.any(axis=1)):
+        usual = usual_at(shape, apex := apexes[c])
+        ((first, curve),) = whole_curves(np.array([[apex, *usual]]), n_scans)
+        reach = _REACH * np.exp(usual[0]) + 1
+        start, end = max(int(apex - reach), 0), min(int(apex + reach) + 1, n_scans)
+        ions = places(spectra[c] > _LEAST_ION * spectra[c].max())
+        parts = _parts(found, start, end, ions, first, curve, spectra[c])
+        readings = np.maximum(intensities[start:end, ions].ravel(), 0)
+        height = negative_binomial_shares(
+            parts, readings / noise.gain, readings < noise.ceiling, noise.floor, noise.error**2
+        )[0]
+        areas[c] = height * noise.gain * curve.sum() * spectra[c].sum()
+    return areas
+
+
+@kernel
+def _parts(
+    found: _Found, start: int, end: int, ions: Array, first: int, curve: Array, spectrum: Array
+) -> Array:
+    """The peak, the background and each neighbour, as rows over these scans and ions."""
+    part_of, n_parts = np.ones(len(found.spectra), np.int64), 2
+    for row in found.rows[found.starts[start] : found.starts[end]]:
+        if row < found.n_compounds and part_of[row] == 1:
+            part_of[row], n_parts = n_parts, n_parts + 1
+    parts = np.zeros((n_parts, (end - start) * len(ions)))
+    for t in range(start, end):
+        cell = (t - start) * len(ions)
+        for j in range(len(ions) if 0 <= t - first < len(curve) else 0):
+            parts[0, cell + j] = curve[t - first] * spectrum[ions[j]]
+        for entry in range(found.starts[t], found.starts[t + 1]):
+            row, value = found.rows[entry], found.values[entry]
+            for j in range(len(ions)):
+                parts[part_of[row], cell + j] += value * found.spectra[row, ions[j]]
+    return parts

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from unstir.engine.arrays import Array, Matrix
 from unstir.errors import InputError
-from unstir.gcms.run import HIGHEST_MASS, nominal_mass
+from unstir.gcms.run import HIGHEST_INTENSITY, HIGHEST_MASS, nominal_mass
 from unstir.io.files import read_text
 
 log = logging.getLogger(__name__)
@@ -137,7 +137,7 @@ def _fields(header: str, path: Path) -> dict[str, object]:
         **fields,
         "name": fields["name"] or given.get("db", "unnamed"),
         "cas": fields["cas"].partition(";")[0].strip(),
-        "ri": index if index > 0 else np.nan,  # writers put 0 or -1 for none
+        "ri": index if 0 < index < np.inf else np.nan,  # writers put 0 or -1 for none
     }
 
 
@@ -149,11 +149,13 @@ def _peaks(body: str, count: str, where: str) -> Array:
             peaks = np.array(reading(body), float).reshape(-1, 2)
         except ValueError:
             continue
-        if not count or len(peaks) == int(count):
-            if not ((peaks >= 0).all() and (peaks < (HIGHEST_MASS, np.inf)).all()):
-                raise InputError(f"{where} has a negative height, or an m/z over {HIGHEST_MASS}.")
+        if not count or len(peaks) == float(count):
+            if not ((peaks >= 0).all() and (peaks < (HIGHEST_MASS, HIGHEST_INTENSITY)).all()):
+                raise InputError(
+                    f"{where} has a negative or absurd height, or an m/z over {HIGHEST_MASS}."
+                )
             return peaks
-    raise InputError(f"{where} does not hold the {count} peaks that it declares.")
+    raise InputError(f"{where} does not hold the {count[:20]} peaks that it declares.")
 
 
 def _as_written(body: str) -> list[str]:

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from unstir.engine.arrays import Array, Matrix
+from unstir.engine.blocks import map_blocks, use_threads
 from unstir.gcms.library import Library
 
 log = logging.getLogger(__name__)
@@ -17,7 +18,8 @@ _N_CANDIDATES = 5
 _FEWEST_IONS = 3
 _MOST_INDEX_LOSS = 0.3
 _UNCONFIRMED = 0.98  # an entry whose index agrees goes before an equal one that has none
-_ENTRIES_PER_BLOCK = 5000
+_ENTRIES_PER_BLOCK = 2000
+_DECIMALS = 10  # so that equal spectra tie, wherever they lie in a block
 
 
 def search_library(
@@ -38,27 +40,40 @@ def search_library(
     queries = _weighted(spectra.to_numpy(), masses)
     queries[np.count_nonzero(queries, axis=1) < _FEWEST_IONS] = 0
     ours = np.full(len(spectra), np.nan) if indices is None else np.asarray(indices, float)
-    theirs, kept = library.entries["ri"].to_numpy(float), []
-    for first in range(0, len(library), _ENTRIES_PER_BLOCK):
-        block = slice(first, first + _ENTRIES_PER_BLOCK)
-        similarity = _similarities(queries, masses, library.spectra[block])
-        difference = ours[:, None] - theirs[block]
+    theirs = library.entries["ri"].to_numpy(float)
+    # In order of name, so that the library's own order decides no tie.
+    names = pd.factorize(library.entries["name"], sort=True)[0]
+    by_name = np.argsort(names, kind="stable")
+
+    def search(block: slice) -> pd.DataFrame:
+        entries = by_name[block]
+        similarity = _similarities(queries, masses, library.spectra[entries]).round(_DECIMALS)
+        difference = ours[:, None] - theirs[entries]
         score = similarity * _agreement(difference, index_tolerance, np.isfinite(ours))
-        n_kept = min(4 * _N_CANDIDATES, score.shape[1])  # some will be replicates of one name
-        best = np.argpartition(-score, n_kept - 1, axis=1)[:, :n_kept].ravel()
-        rows = np.repeat(np.arange(len(spectra)), n_kept)
+        rows, best = _best_of_distinct(score.copy(), names[entries])
         values = {"score": score, "similarity": similarity, "ri_difference": difference}
         columns = {name: value[rows, best] for name, value in values.items()}
-        kept.append(pd.DataFrame({"row": rows, **columns, "entry": first + best}))
-    hits = pd.concat(kept).sort_values(["row", "score", "entry"], ascending=[True, False, True])
-    hits = (
-        hits[hits["score"] > 0].join(library.entries, on="entry").drop_duplicates(["row", "name"])
-    )
+        return pd.DataFrame({"row": rows, **columns, "entry": entries[best]})
+
+    with use_threads():
+        hits = pd.concat(map_blocks(search, len(library), _ENTRIES_PER_BLOCK))
+    hits = hits[hits["score"] > 0].join(library.entries, on="entry")
+    hits = hits.sort_values(["row", "score", "name"], ascending=[True, False, True])
+    hits = hits.drop_duplicates(["row", "name"])
     hits["rank"] = hits.groupby("row").cumcount() + 1
     hits["compound"] = spectra.index[hits["row"]]
     order = ["compound", "rank", "name", "score", "similarity", "ri_difference"]
     order += ["formula", "cas", "inchikey", "entry"]
     return hits.loc[hits["rank"] <= _N_CANDIDATES, order].reset_index(drop=True)
+
+
+def _best_of_distinct(score: Array, names: Array) -> tuple[Array, Array]:
+    """Rows and columns of each row's highest scores, one for a name. `score` is used up."""
+    best = np.zeros((len(score), _N_CANDIDATES), np.int64)
+    for rank in range(_N_CANDIDATES):
+        best[:, rank] = score.argmax(axis=1)
+        score[names[best[:, [rank]]] == names] = -1
+    return np.repeat(np.arange(len(score)), _N_CANDIDATES), best.ravel()
 
 
 def _weighted(spectra: Array, masses: Array) -> Array:

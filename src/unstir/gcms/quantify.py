@@ -1,16 +1,20 @@
 """The last fit of each window, with the compounds' profiles held, and what is measured from it."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from unstir.engine.arrays import Array
-from unstir.gcms.fitting import Fit, fit_heights, start_fit
-from unstir.gcms.freeform import freed
+from unstir.engine.jit import kernel
+from unstir.gcms.fitting import Fit, Stretch, fit_heights, start_fit
+from unstir.gcms.freeform import freed, strengths_of
+from unstir.gcms.likelihood import UNSEEN, Readings, Working
+from unstir.gcms.noise import LEAST_ERROR
 from unstir.gcms.pieces import Piece
+from unstir.gcms.scan_sums import add_scaled
+from unstir.gcms.selections import highest
 from unstir.gcms.shapes import Profiles
-from unstir.gcms.windows import LEAST_ERROR, UNSEEN, Calibration, Window, stretch_of
+from unstir.gcms.windows import Calibration, Window, stretch_of
 
 # Nearly free: an ion that two close peaks share is better divided than given whole to either.
 _LAST_ION_PRICE = 0.02
@@ -27,9 +31,9 @@ class Compound(NamedTuple):
     apex: float
     start: float
     end: float
+    overlap: float
     quantifier: int  # a column
     signal_to_noise: float
-    overlap: float
     is_saturated: bool
 
 
@@ -37,58 +41,54 @@ class WindowResult(NamedTuple):
     """The background is the product of its two factors. All traces cover the window's core."""
 
     compounds: list[Compound]
+    first: int  # the first scan of the core
     background_curves: Array
     background_spectra: Array
     misfit: Array
 
 
-def unimodal(curve: Array) -> Array:
-    """The curve with its dips filled, at height 1."""
-    filled = np.minimum(np.maximum.accumulate(curve), np.maximum.accumulate(curve[::-1])[::-1])
-    return np.asarray(filled / filled.max())
-
-
 def quantify(
-    intensities: Array, window: Window, known: Calibration, peaks: list[Piece], swells: list[Piece]
+    intensities: Array, known: Calibration, window: Window, peaks: list[Piece], swells: list[Piece]
 ) -> WindowResult:
+    """`peaks` and `swells` are the compounds and the parts of the background in the window."""
     stretch, ions = stretch_of(intensities, window, known)
-    scans, gain = window.scans, known.noise.gain
-    peaks, swells = (
-        [piece for piece in pieces if piece.first < scans.stop and piece.end > scans.start]
-        for pieces in (peaks, swells)
-    )
-    assert stretch.baseline is not None
-    curves = _laid_out(peaks + swells, scans, stretch.baseline)
-    heights = np.zeros((len(curves.values), len(ions)))
-    working, no_shapes = start_fit(stretch).working, np.zeros((0, 3))
-    fit = fit_heights(replace(stretch, baseline=curves), no_shapes, heights, working)
-    fit = fit_heights(fit.stretch, no_shapes, fit.heights, fit.working)
-    if known.noise.error > LEAST_ERROR:
-        fit = freed(fit, len(peaks))
-    stretch, curves = replace(fit.stretch, ion_price=_LAST_ION_PRICE), fit.profiles
-    for _ in range(2):
-        fit = fit_heights(stretch, no_shapes, fit.heights, fit.working)
-    heights, working = fit.heights, fit.working
+    scans, n_peaks = window.scans, len(peaks)
+    curves = _laid_out(peaks + swells, scans, stretch.given)
+    fit = _last_fit(stretch, curves, n_peaks, known.noise.error > LEAST_ERROR)
+    values, heights = fit.profiles.values, fit.regressions.heights
     # Noise alone lifts half of all ions above zero; they would add to every small peak's area.
-    is_noise = heights**2 * (curves.values**2 @ working.weight) < _LEAST_SIGNAL
-    heights[: len(peaks)][is_noise[: len(peaks)]] = 0
+    heights[:n_peaks][strengths_of(fit)[:n_peaks] < _LEAST_SIGNAL] = 0
     spectra = np.zeros((len(heights), intensities.shape[1]))
-    spectra[:, ions] = heights * gain
-    signals = curves.values[: len(peaks)] * heights[: len(peaks)].sum(axis=1)[:, None]
-    compounds = [
-        _measured(_with_curve(piece, curves.values[k], scans), spectra[k], fit, k, ions, signals)
-        for k, piece in enumerate(peaks)
-        if window.core.start <= piece.first + piece.curve.argmax() < window.core.stop
-        and heights[k].any()
-    ]
+    spectra[:, ions] = heights * known.noise.gain
+    totals = heights[:n_peaks].sum(axis=1)
+    signal, compounds = totals @ values[:n_peaks], []
+    for k, piece in enumerate(peaks):
+        if window.core.start <= piece.top < window.core.stop and totals[k]:
+            overlap = max(1 - totals[k] * (values[k] @ values[k]) / (values[k] @ signal), 0.0)
+            ion = _quantifier(stretch.readings, values[k], heights[k], fit.working.mean, ions)
+            whole = _with_curve(piece, values[k], scans)
+            compounds.append(Compound(*_outline(whole, spectra[k]), overlap, *ion))
     core = slice(window.core.start - scans.start, window.core.stop - scans.start)
-    is_used = fit.working.mean[core] > 0
-    squares = (fit.residuals[core] ** 2 * working.weight[core] * is_used).sum(axis=1)
-    misfit = np.sqrt(squares / np.maximum(is_used.sum(axis=1), 1))
-    is_seen = (stretch.readings.trust[core] > UNSEEN).any(axis=1)
+    misfit, is_seen = _misfit(stretch.readings, fit.working)
+    background = (values[n_peaks:] * is_seen)[:, core]
     return WindowResult(
-        compounds, curves.values[len(peaks) :, core] * is_seen, spectra[len(peaks) :], misfit
+        compounds, window.core.start, background, spectra[n_peaks:].copy(), misfit[core]
     )
+
+
+def _last_fit(stretch: Stretch, curves: Profiles, n_peaks: int, has_errors: bool) -> Fit:
+    fit = start_fit(stretch)
+    heights = np.zeros((len(curves.values), fit.weight.shape[1]))
+    fit = _scored_twice(stretch._replace(given=curves), heights, fit.working)
+    if has_errors:
+        fit = freed(stretch, fit, n_peaks)
+    last = stretch._replace(given=fit.profiles, ion_price=_LAST_ION_PRICE)
+    return _scored_twice(last, fit.regressions.heights, fit.working)
+
+
+def _scored_twice(stretch: Stretch, heights: Array, working: Working) -> Fit:
+    fit = fit_heights(stretch, np.zeros((0, 3)), heights, working)
+    return fit_heights(stretch, fit.shapes, fit.regressions.heights, fit.working)
 
 
 def _laid_out(pieces: list[Piece], scans: slice, baseline: Profiles) -> Profiles:
@@ -106,38 +106,59 @@ def _laid_out(pieces: list[Piece], scans: slice, baseline: Profiles) -> Profiles
 
 def _with_curve(piece: Piece, curve: Array, scans: slice) -> Piece:
     """The piece with this curve within the window, and its own beyond."""
-    first = min(piece.first, scans.start)
-    whole = np.zeros(max(piece.end, scans.stop) - first)
-    whole[piece.first - first : piece.end - first] = piece.curve
-    whole[scans.start - first : scans.stop - first] = curve
-    start, last = np.flatnonzero(whole)[[0, -1]]
-    return replace(piece, first=first + start, curve=whole[start : last + 1])
-
-
-def _measured(
-    piece: Piece, spectrum: Array, fit: Fit, k: int, ions: Array, signals: Array
-) -> Compound:
-    readings, curve, heights = fit.stretch.readings, fit.profiles.values[k], fit.heights[k]
-    share = heights * (curve @ curve) / (curve @ fit.working.mean + 1e-300)
-    is_clipped = (readings.counts[curve > 0.5 * curve.max()] >= readings.ceiling).any(axis=0)
-    # The quantifier is tall, and above all shared with nothing else.
-    best = int(np.argmax(heights * share**4 * np.where(is_clipped, 1e-6, 1)))
-    top = curve.argmax()
-    level = max(fit.working.mean[top, best] - heights[best] * curve[top], 0) + readings.floor
-    noise = np.sqrt(level + readings.dispersion * level**2)
-    above = np.flatnonzero(piece.curve >= _EDGE * piece.curve.max())
-    return Compound(
-        first=piece.first,
-        profile=piece.curve * spectrum.sum(),
-        spectrum=spectrum / spectrum.sum(),
-        apex=piece.first + _apex(piece.curve),
-        start=piece.first + above[0] - 0.5,
-        end=piece.first + above[-1] + 0.5,
-        quantifier=int(ions[best]),
-        signal_to_noise=float(heights[best] * curve[top] / noise),
-        overlap=max(float(1 - curve @ signals[k] / (curve @ signals.sum(axis=0))), 0.0),
-        is_saturated=bool((is_clipped & (share > 0.5)).any()),
+    before, after = (
+        piece.curve[: max(scans.start - piece.first, 0)],
+        piece.curve[scans.stop - piece.first :],
     )
+    whole = np.concatenate([before, curve, after])
+    start, last = np.flatnonzero(whole)[[0, -1]]
+    return piece._replace(first=scans.start - len(before) + start, curve=whole[start : last + 1])
+
+
+def _outline(piece: Piece, spectrum: Array) -> tuple[int, Array, Array, float, float, float]:
+    """The first fields of a `Compound`."""
+    above = piece.first + np.flatnonzero(piece.curve >= _EDGE * piece.curve.max())
+    total, apex = spectrum.sum(), piece.first + _apex(piece.curve)
+    return piece.first, piece.curve * total, spectrum / total, apex, above[0] - 0.5, above[-1] + 0.5
+
+
+@kernel
+def _quantifier(
+    readings: Readings, curve: Array, heights: Array, mean: Array, ions: Array
+) -> tuple[int, float, bool]:
+    """The ion to quantify by, its signal to noise, and whether the compound saturates any ion."""
+    top, square = highest(curve), 0.0
+    everything, is_clipped = np.zeros(len(heights)), np.zeros(len(heights), np.bool_)
+    for t in range(len(curve)):
+        if curve[t]:
+            square += curve[t] ** 2
+            add_scaled(everything, curve[t], mean[t])
+        for m in range(len(heights) if curve[t] > 0.5 * curve[top] else 0):
+            is_clipped[m] |= readings.counts[t, m] >= readings.ceiling
+    merits, is_saturated = np.zeros(len(heights)), False
+    for m in range(len(heights)):
+        share = heights[m] * square / (everything[m] + 1e-300)
+        # The quantifier is tall, and above all shared with nothing else.
+        merits[m] = heights[m] * share**4 * (1e-6 if is_clipped[m] else 1.0)
+        is_saturated |= is_clipped[m] and share > 0.5
+    best = highest(merits)
+    signal = heights[best] * curve[top]
+    level = max(mean[top, best] - signal, 0.0) + readings.floor
+    return ions[best], signal / np.sqrt(level + readings.dispersion * level**2), is_saturated
+
+
+@kernel
+def _misfit(readings: Readings, working: Working) -> tuple[Array, Array]:
+    """Each scan's root mean square residual over the noise, and whether it was recorded."""
+    mean, weight, target = working
+    misfit, is_seen = np.zeros(len(mean)), np.zeros(len(mean), np.bool_)
+    for t in range(len(mean)):
+        squares, n_used, n_seen = 0.0, 0, 0
+        for m in range(mean.shape[1]):
+            squares += (target[t, m] - mean[t, m]) ** 2 * weight[t, m] * (mean[t, m] > 0)
+            n_used, n_seen = n_used + (mean[t, m] > 0), n_seen + (readings.trust[t, m] > UNSEEN)
+        misfit[t], is_seen[t] = np.sqrt(squares / max(n_used, 1)), n_seen > 0
+    return misfit, is_seen
 
 
 def _apex(curve: Array) -> float:

@@ -13,7 +13,7 @@ import pandas as pd
 from unstir.engine.arrays import Array
 from unstir.errors import InputError
 from unstir.gcms.deconvolution import Deconvolution, deconvolve
-from unstir.gcms.reading import count_masses, units_per_minute
+from unstir.gcms.run_tables import count_masses, units_per_minute
 from unstir.io.files import file_kind
 from unstir.io.tables import numeric_columns, read_table
 
@@ -40,8 +40,8 @@ class Ladder:
     kind: str = "given"
 
     def __post_init__(self) -> None:
-        steps = np.diff([self.minutes, self.indices])
-        if len(self.minutes) < 2 or not (steps > 0).all():
+        rungs = np.array([self.minutes, self.indices])
+        if len(self.minutes) < 2 or not (np.isfinite(rungs).all() and (np.diff(rungs) > 0).all()):
             raise InputError("A ladder needs two or more rungs whose index rises with their time.")
 
     def index_at(self, minutes: Array) -> Array:

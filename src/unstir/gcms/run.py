@@ -1,5 +1,6 @@
 """A GC-MS run: intensities by scan and nominal mass."""
 
+from copy import copy
 from dataclasses import dataclass
 from typing import Self
 
@@ -9,6 +10,23 @@ from unstir.engine.arrays import Array
 from unstir.errors import InputError
 
 HIGHEST_MASS = 5000
+HIGHEST_INTENSITY = 1e30  # far above any detector's, and safe to square
+MOST_SCANS, MOST_READINGS = 1_000_000, 250_000_000
+
+
+def check_run_size(name: object, n_scans: int, n_masses: int) -> None:
+    if n_scans > MOST_SCANS or n_scans * n_masses > MOST_READINGS:
+        raise InputError(
+            f"{name} has {n_scans:,} scans of {n_masses:,} masses, over the limit of "
+            f"{MOST_SCANS:,} scans or {MOST_READINGS:,} readings; export a part of it."
+        )
+
+
+def _check_masses(name: str, mz: Array) -> None:
+    if not len(mz):
+        raise InputError(f"{name} holds no mass spectra.")
+    if not (mz.min() > 0 and mz.max() < HIGHEST_MASS):
+        raise InputError(f"{name} holds an m/z outside 0 to {HIGHEST_MASS}.")
 
 
 def nominal_mass(mz: Array) -> Array:
@@ -44,8 +62,10 @@ class Run:
             raise InputError(f"{self.name} needs a row for each time and a column for each mass.")
         if not self.intensities.size:
             raise InputError(f"{self.name} holds no mass spectra.")
-        if not (np.isfinite(self.intensities).all() and np.isfinite(self.minutes).all()):
-            raise InputError(f"{self.name} holds missing or infinite values.")
+        check_run_size(self.name, *self.intensities.shape)
+        extremes = [self.intensities.min(), self.intensities.max(), *self.minutes[[0, -1]]]
+        if not ((np.abs(extremes) < HIGHEST_INTENSITY).all() and np.isfinite(self.minutes).all()):
+            raise InputError(f"{self.name} holds missing, infinite or absurdly large values.")
         for values, what in ((self.minutes, "retention time"), (self.masses, "m/z")):
             stalls = np.flatnonzero(np.diff(values) <= 0)
             if len(stalls):
@@ -58,18 +78,36 @@ class Run:
     def total_ion(self) -> Array:
         return np.asarray(self.intensities.sum(axis=1))
 
+    def named(self, name: str) -> Self:
+        """Like `dataclasses.replace`, without checking every reading again."""
+        object.__setattr__(renamed := copy(self), "name", name)
+        return renamed
+
+    @classmethod
+    def from_columns(cls, minutes: Array, mz: Array, intensities: Array, name: str = "run") -> Self:
+        """Bin the columns of a table, whose `mz` may be exact and in any order."""
+        _check_masses(name, mz)
+        order = np.argsort(mz, kind="stable")
+        masses, firsts = np.unique(nominal_mass(mz[order]), return_index=True)
+        check_run_size(name, len(intensities), len(masses))
+        if (np.diff(order) < 0).any():
+            intensities = intensities.take(order, axis=1)
+        if len(masses) < len(mz):  # by blocks, as numpy would make floats of all columns at once
+            blocks = np.array_split(intensities, len(intensities) // 500 + 1)
+            intensities = np.vstack([np.add.reduceat(x, firsts, 1, float) for x in blocks])
+        return cls(minutes, masses, intensities, name)
+
     @classmethod
     def from_peaks(
         cls, minutes: Array, counts: Array, mz: Array, intensities: Array, name: str = "run"
     ) -> Self:
         """Bin the peak lists of all scans, laid end to end; `counts` gives each list's length."""
-        if not len(mz):
-            raise InputError(f"{name} holds no mass spectra.")
-        if not (mz.min() > 0 and mz.max() < HIGHEST_MASS):
-            raise InputError(f"{name} holds an m/z outside 0 to {HIGHEST_MASS}.")
+        _check_masses(name, mz)
         nominal = nominal_mass(mz)
-        masses = np.flatnonzero(np.bincount(nominal))
+        is_recorded = np.bincount(nominal) > 0
+        masses = np.flatnonzero(is_recorded)
+        check_run_size(name, len(counts), len(masses))
         cells = np.repeat(np.arange(len(counts)) * len(masses), counts)
-        cells += np.searchsorted(masses, nominal)
+        cells += (np.cumsum(is_recorded) - 1)[nominal]
         binned = np.bincount(cells, intensities, len(counts) * len(masses))
         return cls(minutes, masses, binned.reshape(len(counts), -1), name)

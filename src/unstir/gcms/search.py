@@ -1,195 +1,180 @@
 """Choose the peaks of a stretch by moves that lower one objective: add, split, insert, remove."""
 
-from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
 from unstir.engine.arrays import Array
-from unstir.gcms.fitting import (
-    ION_PRICE,
-    Fit,
-    Stretch,
-    charges,
-    fit_heights,
-    fit_shapes,
-    start_fit,
+from unstir.engine.jit import kernel, routine
+from unstir.engine.vector import at_least, copy
+from unstir.gcms.fitting import Fit, Stretch, charges, fit_heights, fit_shapes, start_fit
+from unstir.gcms.likelihood import Readings, Working, weigh
+from unstir.gcms.proposals import (
+    NEIGHBOURHOOD,
+    Moves,
+    additions,
+    distance,
+    insertions,
+    removals,
+    splits,
+    worthy_curves,
 )
-from unstir.gcms.kernels import Working, weigh
-from unstir.gcms.shapes import APEX, LOG_WIDTH, profiles_of
+from unstir.gcms.scan_sums import add_scaled
+from unstir.gcms.selections import columns_of, places, put_columns, rows_of
+from unstir.gcms.shapes import APEX, PeakShape, draw, no_curves
 
 _DENSEST = 0.8  # peaks for each width; more cannot be told apart, and only pave a solvent front
-_MOST_ROUNDS = 12
-_NEIGHBOURHOOD = 3.0  # widths within which peaks are refitted around a move
+_MOST_ROUNDS, _STEPS = 12, 8  # of moves; and of the shapes, after a round
+# In widths. At a half, peaks would fall on the nodes of the table of shapes and exactly a
+# neighbourhood apart, and rounding would steer the search.
+_GRID_STEP = 0.501
 _CHOICE_PRICE = 0.3
-_CLOSE = 1.5  # widths within which a neighbour might take over a peak's signal
+_TRIAL_STEPS: Any = np.int64(10)  # for a plain 10, numba would compile `fit_shapes` again
 
 
 def find_peaks(stretch: Stretch) -> Fit:
-    fit, tried = start_fit(stretch), _Tried()
-    candidates = stretch.shape.at(_grid(stretch))
-    curves = profiles_of(candidates, len(stretch.readings.counts)).values
-    most_peaks = _DENSEST * (1 / stretch.shape.widths).sum() + 5
+    usual, widths = stretch.shape.usual, stretch.shape.widths
+    apexes = np.arange(0, len(usual) - 0.99, _GRID_STEP * widths.min())
+    grid = np.column_stack([apexes, usual[apexes.astype(np.int64)]])
+    curves = draw(stretch.table, grid, no_curves(len(usual)))
+    tried = np.zeros((4, _MOST_ROUNDS * len(grid), 2))
+    fit, most_peaks = start_fit(stretch), _DENSEST * (1 / widths).sum() + 5
     for _ in range(_MOST_ROUNDS):
         if len(fit.shapes) > most_peaks:
-            return fit_shapes(fit, 3)
-        added = _additions(fit, candidates, curves, tried)
+            return fit_shapes(stretch, fit, 3, np.inf)
+        added = additions(stretch, fit, grid, curves, tried[0])
         if len(added):
-            fit = _pruned(fit_shapes(_changed(fit, [], added), 4))
+            fit = _refitted(stretch, *_with_added(fit, added), fit.working)
         before = fit
-        fit = _after_splits(fit, tried)
+        fit = _after_trials(stretch, fit, splits(stretch, fit, tried[1]))
         if fit is before and not len(added):
-            fit = _after_insertions(fit_shapes(fit, 8), tried)
+            fit = fit_shapes(stretch, fit, _STEPS, np.inf)
+            fit = _after_trials(stretch, fit, insertions(stretch, fit, tried[2]))
             if len(fit.shapes) == len(before.shapes):
-                fit = _after_removals(fit, tried)
+                fit = _after_removals(stretch, fit, tried[3])
                 if len(fit.shapes) == len(before.shapes):
                     return fit
-    return _after_removals(fit_shapes(fit, 8), tried)
+    return _after_removals(stretch, fit_shapes(stretch, fit, _STEPS, np.inf), tried[3])
 
 
-class _Tried:
-    """Remembers where a move was tried, so that it is tried again only if it promises much more."""
-
-    def __init__(self) -> None:
-        self._moves: dict[str, list[tuple[float, float]]] = {}
-
-    def is_new(self, kind: str, apex: float, reach: float, promise: float) -> bool:
-        moves = self._moves.setdefault(kind, [])
-        if any(abs(apex - at) < reach and 0.5 < promise / then < 2 for at, then in moves):
-            return False
-        moves.append((apex, promise))
-        return True
+def _with_added(fit: Fit, added: Array) -> tuple[Array, Array]:
+    """Shapes and heights, with new peaks of no height first."""
+    heights = fit.regressions.heights
+    nothing = np.zeros((len(added), heights.shape[1]))
+    return np.concatenate([added, fit.shapes]), np.concatenate([nothing, heights])
 
 
-def _grid(stretch: Stretch) -> Array:
-    n_scans = len(stretch.readings.counts)
-    return np.arange(0, n_scans - 0.99, stretch.shape.widths.min() / 2)
+def _refitted(stretch: Stretch, shapes: Array, heights: Array, working: Working) -> Fit:
+    fit = fit_heights(stretch, shapes, heights, working)
+    return _pruned(stretch, fit_shapes(stretch, fit, _STEPS, np.inf))
 
 
-def _additions(fit: Fit, candidates: Array, curves: Array, tried: _Tried) -> Array:
-    """Usual shapes where the residual holds a peak: maxima, far apart, of the score statistic."""
-    weight = fit.working.weight
-    pull = np.maximum(curves @ (weight * fit.residuals), 0)
-    gains = np.maximum(pull**2 / (curves**2 @ weight + 1e-300) - ION_PRICE, 0).sum(axis=1)
-    around = np.concatenate([[0], gains, [0]])
-    tops = np.flatnonzero(gains >= np.maximum(around[2:], around[:-2]))
-    chosen: list[int] = []
-    for top in sorted(tops[gains[tops] > fit.stretch.peak_price], key=lambda top: -gains[top]):
-        apex, width = candidates[top, APEX], np.exp(candidates[top, LOG_WIDTH])
-        is_clear = all(abs(apex - candidates[other, APEX]) > 3 * width for other in chosen)
-        if is_clear and tried.is_new("add", apex, 0.6 * width, gains[top]):
-            chosen.append(top)
-    return candidates[chosen]
-
-
-def _changed(fit: Fit, removed: list[int] | Array, added: Array) -> Fit:
-    shapes = np.concatenate([added, np.delete(fit.shapes, removed, axis=0)])
-    heights = np.zeros((len(added), fit.heights.shape[1]))
-    heights = np.concatenate([heights, np.delete(fit.heights, removed, axis=0)])
-    return fit_heights(fit.stretch, shapes, heights, fit.working)
-
-
-def _pruned(fit: Fit) -> Fit:
-    """Without the peaks that do not earn their price; of close ones, the weakest goes first."""
-    while len(weak := np.flatnonzero((worth := fit.worth) < fit.stretch.peak_price)):
-        close = _distances(fit.shapes[weak]) < _CLOSE
-        waits = (close & (worth[weak] < worth[weak, None])).any(axis=1)
-        fit = _changed(fit, weak[~waits], np.zeros((0, 3)))
+def _pruned(stretch: Stretch, fit: Fit) -> Fit:
+    while len(kept := worthy_curves(stretch, fit)) < len(heights := fit.regressions.heights):
+        shapes = fit.shapes[kept[kept < len(fit.shapes)]]
+        fit = fit_heights(stretch, shapes, heights[kept], fit.working)
     return fit
 
 
-def _distances(shapes: Array) -> Array:
-    """Between all apexes, in mean widths."""
-    apexes, widths = shapes[:, APEX], np.exp(shapes[:, LOG_WIDTH])
-    return np.asarray(2 * np.abs(apexes[:, None] - apexes) / (widths[:, None] + widths))
+def _after_removals(stretch: Stretch, fit: Fit, tried: Array) -> Fit:
+    return _pruned(stretch, _after_trials(stretch, fit, removals(stretch, fit, tried)))
 
 
-def _after_splits(fit: Fit, tried: _Tried) -> Fit:
-    """Try two peaks for each one whose ions disagree about the apex."""
-    gains = fit.system.split_gain
-    moves: list[tuple[int, Array]] = []
-    for k in np.argsort(-gains)[: np.count_nonzero(gains > 0.25 * fit.stretch.peak_price)]:
-        apex, width = fit.shapes[k, APEX], np.exp(fit.shapes[k, LOG_WIDTH])
-        is_clear = all(abs(apex - fit.shapes[j, APEX]) > _NEIGHBOURHOOD * width for j, _ in moves)
-        if is_clear and tried.is_new("split", apex, 0.3 * width, gains[k]):
-            halves = fit.stretch.shape.at(apex + width * np.array([-0.25, 0.25]))
-            halves[:, 1:] = (halves[:, 1:] + fit.shapes[k, 1:]) / 2
-            moves.append((k, halves))
-    return _after_trials(fit, moves, 3)
-
-
-def _after_insertions(fit: Fit, tried: _Tried) -> Fit:
-    """Try a third peak between two close ones that share many ions: they may be dividing it."""
-    order, distances, moves = np.argsort(fit.shapes[:, APEX]), _distances(fit.shapes), []
-    for i, j in pairwise(order):
-        saving = ION_PRICE * np.count_nonzero(fit.heights[i] * fit.heights[j])
-        first, gap = fit.shapes[i, APEX], fit.shapes[j, APEX] - fit.shapes[i, APEX]
-        is_likely = distances[i, j] < _CLOSE and saving > 0.5 * fit.stretch.peak_price
-        if is_likely and tried.is_new("insert", first + gap / 2, gap / 2, saving):
-            moves.append((i, fit.stretch.shape.at(first + gap * np.array([-0.1, 0.5]))))
-    return _after_trials(fit, moves, 3)
-
-
-def _after_removals(fit: Fit, tried: _Tried) -> Fit:
-    """Try doing without each peak that has a close neighbour."""
-    worth, distances = fit.worth, _distances(fit.shapes)
-    is_doubtful = ((distances < _CLOSE) & (worth > worth[:, None])).any(axis=1)
-    is_doubtful &= worth < 200 * fit.stretch.peak_price
-    moves = [
-        (int(k), np.zeros((0, 3)))
-        for k in sorted(np.flatnonzero(is_doubtful), key=lambda k: worth[k])
-        if tried.is_new("remove", fit.shapes[k, APEX], 0.3, worth[k] + 1)
-    ]
-    return _pruned(_after_trials(fit, moves, 6))
-
-
-def _after_trials(fit: Fit, moves: list[tuple[int, Array]], n_steps: int) -> Fit:
-    """Replace each peak by the shapes given for it, if that pays once its neighbours adapt."""
-    stretch, n_peaks = fit.stretch, len(fit.shapes)
-    shapes, heights, mean = fit.shapes, fit.heights[:n_peaks], fit.working.mean.copy()
-    labels, has_changed = np.arange(n_peaks), False
-    for label, added in moves:
-        k = int(np.flatnonzero(labels == label)[0])
-        near = _distances(shapes)[k] < _NEIGHBOURHOOD
-        better = _trial(stretch, shapes[near], heights[near], int(near[:k].sum()), added, mean)
-        if better is not None:
-            kept = labels[near & (labels != label)]
-            labels = np.concatenate([labels[~near], np.full(len(added), -1), kept])
-            shapes = np.concatenate([shapes[~near], better[0]])
-            heights, has_changed = np.concatenate([heights[~near], better[1]]), True
+def _after_trials(stretch: Stretch, fit: Fit, moves: Moves) -> Fit:
+    """Make each move that pays once its neighbours adapt."""
+    if not len(moves.peaks):
+        return fit
+    (shapes, heights), mean = _with_added(fit, moves.shapes), fit.working.mean.copy()
+    n_new, has_changed = len(moves.shapes), False
+    is_used, share = np.arange(len(heights)) >= n_new, n_new // len(moves.peaks)
+    for i, k in enumerate((n_new + moves.peaks).tolist()):
+        is_near = is_used[: len(shapes)] & (distance(shapes, k, slice(None)) < NEIGHBOURHOOD)
+        before, new = is_near.nonzero()[0], slice(i * share, (i + 1) * share)
+        is_near[k], is_near[new] = False, True
+        if _try(stretch, shapes, heights, before, is_near.nonzero()[0], mean):
+            is_used[k], is_used[new], has_changed = False, True, True
     if not has_changed:
         return fit
-    heights = np.concatenate([heights, fit.heights[n_peaks:]])
-    return _pruned(fit_shapes(fit_heights(stretch, shapes, heights, fit.working), n_steps))
+    shapes, heights = shapes[is_used[: len(shapes)]], heights[is_used]
+    return _refitted(stretch, shapes, heights, fit.working)
 
 
-def _trial(
-    stretch: Stretch, shapes: Array, heights: Array, k: int, added: Array, mean: Array
-) -> tuple[Array, Array] | None:
-    """Refit a few peaks on their own scans and ions. On success `mean` is brought up to date."""
-    values, _, bounds = profiles_of(shapes, len(mean))
-    scans, ions = slice(bounds[:, 0].min(), bounds[:, 1].max()), heights.any(axis=0)
-    if scans.start >= scans.stop or not ions.any():
-        return None
-    own, origin = heights.compress(ions, axis=1), np.array([scans.start, 0, 0])
-    values = np.ascontiguousarray(values[:, scans])
-    readings = stretch.readings._replace(
-        counts=stretch.readings.counts[scans].compress(ions, axis=1),
-        trust=stretch.readings.trust[scans].compress(ions, axis=1),
-        held=np.maximum(mean[scans].compress(ions, axis=1) - values.T @ own, 0),
-    )
-    local = Stretch(readings, stretch.shape.within(scans), None, stretch.peak_price)
-    working = Working(*np.empty((3, *readings.counts.shape)))
-    goal = weigh(readings, values, bounds - scans.start, own, working)
-    goal += charges(local, shapes - origin, own)
-    others = np.arange(len(shapes)) != k
-    start = np.concatenate([np.zeros((len(added), own.shape[1])), own[others]])
-    moved = np.concatenate([added, shapes[others]]) - origin
+@kernel
+def _try(
+    stretch: Stretch, shapes: Array, heights: Array, before: Array, after: Array, mean: Array
+) -> bool:
+    """Whether the peaks `after` do better than those `before`, on their own scans and ions.
+
+    If so, their `shapes` and `heights`, and the `mean`, are brought up to date.
+    """
+    old_shapes, old_heights = rows_of(shapes, before), rows_of(heights, before)
+    first, end, ions = _reach(stretch, old_shapes, old_heights)
+    if first >= end or not len(ions):
+        return False
+    old_shapes, old_heights = _shifted(old_shapes, -first), columns_of(old_heights, ions)
+    local = _part(stretch, first, end, ions, mean)
+    values, _, bounds = draw(local.table, old_shapes, local.given)
+    _take_away(values, old_heights, local.readings.held)
+    working, deviance = weigh(local.readings, values, bounds, old_heights)
     # Given one more curve to choose from, each ion fits a little more of its own noise.
-    goal -= _CHOICE_PRICE * own.shape[1] * (len(added) - 1)
-    trial = fit_shapes(fit_heights(local, moved, start, working), 10, goal)
-    if trial.objective >= goal:
-        return None
-    mean[scans, ions] = trial.working.mean
-    all_ions = np.zeros((len(moved), heights.shape[1]))
-    all_ions[:, ions] = trial.heights
-    return trial.shapes + origin, all_ions
+    choice = _CHOICE_PRICE * len(ions) * (len(after) - len(before))
+    goal = deviance + charges(local, old_shapes, old_heights) - choice
+    start = columns_of(rows_of(heights, after), ions)
+    trial = fit_heights(local, _shifted(rows_of(shapes, after), -first), start, working)
+    trial = fit_shapes(local, trial, _TRIAL_STEPS, goal)
+    if not trial.objective < goal:
+        return False
+    for t in range(first, end):
+        put_columns(trial.working.mean[t - first], ions, mean[t])
+    new_shapes = _shifted(trial.shapes, first)
+    for i in range(len(after)):
+        copy(new_shapes[i], shapes[after[i]])
+        put_columns(trial.regressions.heights[i], ions, heights[after[i]])
+    return True
+
+
+@kernel
+def _reach(stretch: Stretch, shapes: Array, heights: Array) -> tuple[int, int, Array]:
+    """The first and end scans of these peaks, and their ions."""
+    n_scans = len(stretch.shape.usual)
+    bounds = draw(stretch.table, shapes, no_curves(n_scans)).bounds
+    first, end, is_used = n_scans, 0, np.zeros(heights.shape[1], np.bool_)
+    for k in range(len(shapes)):
+        first, end = min(first, bounds[k, 0]), max(end, bounds[k, 1])
+        for m in range(len(is_used)):
+            is_used[m] |= heights[k, m] > 0
+    return first, end, places(is_used)
+
+
+@kernel
+def _part(stretch: Stretch, first: int, end: int, ions: Array, mean: Array) -> Stretch:
+    """Some scans and ions of the stretch, with all of their `mean` held."""
+    counts, trust, _, floor, dispersion, hidden, ceiling = stretch.readings
+    counts, trust = columns_of(counts[first:end], ions), columns_of(trust[first:end], ions)
+    held = columns_of(mean[first:end], ions)
+    return Stretch(
+        Readings(counts, trust, held, floor, dispersion, hidden, ceiling),
+        PeakShape(stretch.shape.usual[first:end], stretch.shape.spread),
+        stretch.table,
+        no_curves(end - first),
+        stretch.peak_price,
+        stretch.ion_price,
+    )
+
+
+@routine
+def _take_away(values: Array, heights: Array, held: Array) -> None:
+    for t in range(len(held)):
+        row = held[t]
+        for k in range(len(values)):
+            add_scaled(row, -values[k, t], heights[k])
+        for m in range(len(row)):
+            row[m] = at_least(row[m], 0.0)
+
+
+@kernel
+def _shifted(shapes: Array, n_scans: int) -> Array:
+    moved = shapes.copy()
+    for k in range(len(moved)):
+        moved[k, APEX] += n_scans
+    return moved

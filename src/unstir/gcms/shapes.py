@@ -5,7 +5,6 @@ as wide at half height; and the tailing, the log of the back half-width over the
 at a tenth of the height. The curve is an exponentially modified Gaussian, mirrored for fronting.
 """
 
-from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple, Self
 
@@ -13,7 +12,8 @@ import numpy as np
 from scipy import special
 
 from unstir.engine.arrays import Array
-from unstir.engine.jit import lean_kernel
+from unstir.engine.jit import inline, kernel, routine
+from unstir.engine.vector import copy
 
 APEX, LOG_WIDTH, TAILING = range(3)
 HALF_HEIGHT_WIDTH = 2.3548  # in sigmas
@@ -31,6 +31,13 @@ class Profiles(NamedTuple):
     values: Array  # (n_curves, n_scans)
     slopes: Array  # (n_peaks, 3, n_scans); peaks come first, and baseline curves have no slopes
     bounds: Array  # (n_curves, 2)
+
+
+class ShapeTable(NamedTuple):
+    """Curves on a grid of tailing and distance from the apex, and where each begins and ends."""
+
+    curves: Array
+    extents: Array
 
 
 def _modified_gaussian(x: Array, decay: float) -> Array:
@@ -52,8 +59,7 @@ def _landmarks(decay: float) -> tuple[float, float, float]:
 
 
 @cache
-def _table() -> tuple[Array, Array]:
-    """Curves on a grid of tailing and distance from the apex, and where each begins and ends."""
+def shape_table() -> ShapeTable:
     z = np.arange(-_REACH * _STEPS, _REACH * _STEPS + 1) / _STEPS
     decays = np.geomspace(0.2, 12, 40)
     tailings = [_landmarks(decay)[2] for decay in decays]
@@ -65,25 +71,37 @@ def _table() -> tuple[Array, Array]:
     table = np.array([curve[::-1] for curve in curves[:0:-1]] + curves)
     table = np.maximum(table - _NEGLIGIBLE, 0)
     table[:, :2] = table[:, -2:] = 0
-    return table, np.array([z[np.flatnonzero(curve)[[0, -1]]] for curve in table])
+    return ShapeTable(table, np.array([z[np.flatnonzero(curve)[[0, -1]]] for curve in table]))
 
 
-def profiles_of(shapes: Array, n_scans: int, baseline: Profiles | None = None) -> Profiles:
-    """The curves of `shapes` over scans 0 to `n_scans`, followed by those of `baseline`."""
-    n_peaks = len(shapes)
-    n_curves = n_peaks + (len(baseline.values) if baseline else 0)
-    profiles = Profiles(
-        np.zeros((n_curves, n_scans)),
-        np.zeros((n_peaks, 3, n_scans)),
-        np.zeros((n_curves, 2), np.int64),
-    )
-    _fill_profiles(*_table(), shapes, *profiles)
-    if baseline:
-        profiles.values[n_peaks:], profiles.bounds[n_peaks:] = baseline.values, baseline.bounds
-    return profiles
+@kernel
+def no_curves(n_scans: int) -> Profiles:
+    return Profiles(np.zeros((0, n_scans)), np.zeros((0, 3, n_scans)), np.zeros((0, 2), np.int64))
 
 
-@lean_kernel
+@kernel
+def draw(table: ShapeTable, shapes: Array, given: Profiles) -> Profiles:
+    """The curves of `shapes`, followed by the `given` ones, over the scans of those."""
+    n_peaks, (n_given, n_scans) = len(shapes), given.values.shape
+    values, slopes = np.zeros((n_peaks + n_given, n_scans)), np.zeros((n_peaks, 3, n_scans))
+    bounds = np.zeros((n_peaks + n_given, 2), np.int64)
+    _fill_profiles(table.curves, table.extents, shapes, values, slopes, bounds)
+    for k in range(n_given):
+        copy(given.values[k], values[n_peaks + k])
+        copy(given.bounds[k], bounds[n_peaks + k])
+    return Profiles(values, slopes, bounds)
+
+
+def whole_curves(shapes: Array, n_scans: int) -> list[tuple[int, Array]]:
+    """Each shape's first scan and its curve from there on, within a run of `n_scans`."""
+    reach = _REACH * np.exp(shapes[:, LOG_WIDTH]) + 1
+    start = max(int(np.min(shapes[:, APEX] - reach, initial=n_scans)), 0)
+    stop = min(int(np.max(shapes[:, APEX] + reach, initial=start)) + 1, n_scans)
+    values, _, bounds = draw(shape_table(), shapes - [start, 0, 0], no_curves(stop - start))
+    return [(start + a, values[k, a:b].copy()) for k, (a, b) in enumerate(bounds.tolist())]
+
+
+@routine
 def _fill_profiles(
     table: Array, extents: Array, shapes: Array, values: Array, slopes: Array, bounds: Array
 ) -> None:
@@ -121,8 +139,7 @@ def baseline_curves(n_scans: int, spacing: float) -> Profiles:
     return Profiles(values, np.zeros((0, 3, n_scans)), np.column_stack([first, end]))
 
 
-@dataclass(frozen=True)
-class PeakShape:
+class PeakShape(NamedTuple):
     """The usual shape along a run, and how far single peaks stray from it.
 
     Attributes
@@ -140,25 +157,6 @@ class PeakShape:
     def widths(self) -> Array:
         return np.asarray(np.exp(self.usual[:, 0]))
 
-    def within(self, scans: slice) -> Self:
-        return type(self)(self.usual[scans], self.spread)
-
-    def at(self, apexes: Array) -> Array:
-        """The usual shapes of peaks with these apexes."""
-        shapes = np.empty((len(apexes), 3))
-        shapes[:, APEX] = apexes
-        shapes[:, 1:] = self.usual.take(apexes.astype(np.int64), axis=0, mode="clip")
-        return shapes
-
-    def penalty(self, departures: Array) -> float:
-        """-2 log density of these departures from the usual log width and tailing."""
-        scaled = departures / self.spread
-        return (_PRIOR_DEGREES + 1) * float(np.log1p(scaled * scaled / _PRIOR_DEGREES).sum())
-
-    def stiffness(self, departures: Array) -> Array:
-        """Half the curvature of the parabola that touches the penalty from above."""
-        return np.asarray((_PRIOR_DEGREES + 1) / (_PRIOR_DEGREES * self.spread**2 + departures**2))
-
     @classmethod
     def learnt(cls, shapes: Array, n_scans: int, doubt: tuple[float, float]) -> Self:
         """From well-measured shapes. The spreads start at `doubt`, which each one lessens."""
@@ -167,6 +165,37 @@ class PeakShape:
         usual[:, 1] = usual[:, 1].clip(-MOST_TAILING, MOST_TAILING)
         spread = np.array([scatter for _, scatter in trends]) + np.array(doubt) / len(shapes)
         return cls(usual, np.maximum(spread, _LEAST_SPREAD))
+
+
+@inline
+def usual_at(shape: PeakShape, apex: float) -> tuple[float, float]:
+    """The usual log width and tailing."""
+    scan = min(max(int(apex), 0), len(shape.usual) - 1)
+    return shape.usual[scan, 0], shape.usual[scan, 1]
+
+
+@routine
+def put_usual(shape: PeakShape, apex: float, out: Array) -> None:
+    """Write the usual shape of a peak with this apex."""
+    out[APEX] = apex
+    out[LOG_WIDTH], out[TAILING] = usual_at(shape, apex)
+
+
+@routine
+def shape_penalty(shape: PeakShape, shapes: Array) -> float:
+    """-2 log density of the departures from the usual log width and tailing."""
+    total = 0.0
+    for k in range(len(shapes)):
+        for j in range(2):
+            scaled = (shapes[k, j + 1] - usual_at(shape, shapes[k, APEX])[j]) / shape.spread[j]
+            total += np.log1p(scaled * scaled / _PRIOR_DEGREES)
+    return (_PRIOR_DEGREES + 1) * total
+
+
+@inline
+def stiffness(departure: float, spread: float) -> float:
+    """Half the curvature of the parabola that touches the penalty from above."""
+    return (_PRIOR_DEGREES + 1) / (_PRIOR_DEGREES * spread**2 + departure**2)
 
 
 def _trend(scans: Array, values: Array, n_scans: int) -> tuple[Array, float]:

@@ -1,15 +1,17 @@
 """A first look at the peaks of single ions, which overlap far less than compounds do."""
 
+from statistics import median
 from typing import NamedTuple
 
 import numpy as np
 
 from unstir.engine.arrays import Array
-from unstir.engine.jit import lean_kernel
+from unstir.engine.blocks import map_blocks
+from unstir.engine.jit import kernel, lean_kernel
 from unstir.gcms.noise import Noise
 from unstir.gcms.shapes import HALF_HEIGHT_WIDTH, PeakShape
 
-_MOST_PEAKS = 200_000
+_IONS_PER_BLOCK = 16
 _FIRST_SPREAD = (0.15, 0.15)
 _DEFAULT_WIDTH = 2.5
 
@@ -24,23 +26,38 @@ class IonPeaks(NamedTuple):
 
 
 def find_ion_peaks(intensities: Array, noise: Noise) -> IonPeaks:
-    found = np.zeros((_MOST_PEAKS, 4))
-    n_found = _list_peaks(
-        np.divide(intensities.T, noise.gain, order="C", dtype=np.float32), noise.floor, found
-    )
-    middle, width, height, ion = found[:n_found][np.argsort(found[:n_found, 0])].T
+    def peaks_of(ions: slice) -> Array:
+        found = np.empty((len(intensities) * (ions.stop - ions.start) // 2, 4))
+        n_found = _list_peaks(
+            _traces(intensities, ions.start, ions.stop), noise.gain, noise.floor, found
+        )
+        found[:n_found, 3] += ions.start
+        return found[:n_found].copy()
+
+    found = np.concatenate(map_blocks(peaks_of, intensities.shape[1], _IONS_PER_BLOCK))
+    middle, width, height, ion = found[np.argsort(found[:, 0])].T
     return IonPeaks(middle, width / HALF_HEIGHT_WIDTH, height, ion.astype(np.int64))
 
 
+@kernel
+def _traces(intensities: Array, first: int, end: int) -> Array:
+    """These columns as rows."""
+    traces = np.empty((end - first, len(intensities)))
+    for t in range(len(intensities)):
+        for i in range(end - first):
+            traces[i, t] = intensities[t, first + i]
+    return traces
+
+
 @lean_kernel
-def _list_peaks(traces: Array, floor: float, found: Array) -> int:
+def _list_peaks(traces: Array, gain: float, floor: float, found: Array) -> int:
     """Maxima far above the noise, from which the trace falls to half on both sides."""
     n_found, n_scans = 0, traces.shape[1]
     for ion in range(len(traces)):
         trace = traces[ion]
         for top in range(1, n_scans - 1):
             height = trace[top]
-            if height * height < 64 * (height + floor) or n_found == len(found):
+            if height * height < 64 * gain * (height + gain * floor):
                 continue
             front, back = top - 1, top + 1
             while front > 0 and height / 2 < trace[front] < height:
@@ -77,7 +94,9 @@ def survey(intensities: Array, masses: Array, noise: Noise) -> tuple[PeakShape, 
     """A rough peak shape, and the skew: by how many scans each further m/z seems to peak later."""
     peaks = find_ion_peaks(intensities, noise)
     groups = _gatherings(peaks)
-    shapes = [(peaks.middle[g[0]], np.log(np.median(peaks.width[g[:9]])), 0.0) for g in groups]
+    shapes = [
+        (peaks.middle[g[0]], np.log(median(peaks.width[g[:9]].tolist())), 0.0) for g in groups
+    ]
     shapes = shapes or [(0.0, np.log(_DEFAULT_WIDTH), 0.0)]
     usual = PeakShape.learnt(np.array(shapes), len(intensities), _FIRST_SPREAD).usual
     return PeakShape(usual, np.array(_FIRST_SPREAD)), _skew(peaks, groups, masses)
@@ -106,13 +125,16 @@ def remove_skew(intensities: Array, masses: Array, skew: float, noise: Noise) ->
 
     The polynomial is in log(reading + pedestal): exact for tall Gaussians, and linear for noise.
     """
-    if not skew:
-        return
     pedestal = noise.gain * (30 + 3 * noise.floor)
     shifts = skew * (masses - np.average(masses, weights=np.sqrt(intensities.sum(axis=0))))
     nodes = np.arange(-2, 3)
     taps = np.vander(shifts, 5) @ np.linalg.inv(np.vander(nodes, 5))
-    for ion, trace in enumerate(intensities.T):
-        logs = np.log1p(np.concatenate([trace[[0, 0]], trace, trace[[-1, -1]]]) / pedestal)
-        moved = np.maximum(pedestal * np.expm1(np.correlate(logs, taps[ion])), 0)
-        np.copyto(trace, moved, where=trace < noise.ceiling)
+
+    def shift(ions: slice) -> None:
+        traces = _traces(intensities, ions.start, ions.stop)
+        logs = np.log1p(np.pad(traces / pedestal, ((0, 0), (2, 2)), "edge"))
+        moved = np.array([np.correlate(*pair) for pair in zip(logs, taps[ions], strict=True)])
+        moved = np.maximum(pedestal * np.expm1(moved), 0)
+        intensities[:, ions] = np.where(traces < noise.ceiling, moved, traces).T
+
+    map_blocks(shift, len(masses), _IONS_PER_BLOCK)

@@ -1,4 +1,4 @@
-"""Which curves one ion belongs to: add, drop and swap them, starting from the last answer.
+"""Regress each ion on the curves that it belongs to: add, drop and swap them from the last answer.
 
 A search refits each ion thousands of times under shapes that barely move. So the inverse Gram
 matrix of the few curves in use is kept, and every move is priced and made in closed form.
@@ -9,9 +9,19 @@ from typing import NamedTuple
 import numpy as np
 
 from unstir.engine.arrays import Array
-from unstir.engine.jit import inline, routine
+from unstir.engine.jit import inline, kernel, routine
+from unstir.gcms.likelihood import Working
+from unstir.gcms.scan_sums import add_scaled, number_pairs, shared_scans, sum_scans
 
 _RIDGE = 1e-9
+
+
+class Regressions(NamedTuple):
+    """Every ion's fit: (n_curves, n_ions) heights and variances, and inverse Gram matrices."""
+
+    heights: Array
+    variances: Array
+    inverses: Array  # end to end, each over the curves that its ion uses
 
 
 class Equations(NamedTuple):
@@ -32,13 +42,70 @@ class Support(NamedTuple):
     is_used: Array  # by curve
 
 
-def new_support(n_curves: int) -> Support:
-    used, inverse = np.zeros(n_curves, np.int64), np.zeros((n_curves, n_curves))
-    return Support(used, np.zeros(n_curves), inverse, np.zeros(n_curves), np.zeros(n_curves, bool))
+@kernel
+def regress_ions(
+    values: Array, bounds: Array, working: Working, start: Array, price: float
+) -> Regressions:
+    """Refit the heights `start`, keeping those worth `price`."""
+    n, n_ions = start.shape
+    pairs = np.zeros((n, n), np.int64)
+    gram = np.zeros((number_pairs(bounds, n, True, pairs), n_ions))
+    equations = Equations(pairs, gram, np.zeros((n, n_ions)))
+    _fill_equations(values, bounds, working, np.zeros(n_ions), equations)
+    used, is_used = np.zeros(n, np.int64), np.zeros(n, np.bool_)
+    support = Support(used, np.zeros(n), np.zeros((n, n)), np.zeros(n), is_used)
+    fits = Regressions(np.zeros((n, n_ions)), np.zeros((n, n_ions)), np.empty(n_ions * n * n))
+    _regress(equations, start, price, support, np.zeros(n, np.int64), fits)
+    return fits
 
 
 @routine
-def choose_curves(
+def _fill_equations(
+    values: Array, bounds: Array, working: Working, weighted: Array, out: Equations
+) -> None:
+    for t in range(len(working.weight)):
+        weight, target = working.weight[t], working.target[t]
+        for m in range(len(weighted)):
+            weighted[m] = weight[m] * target[m]
+        for k in range(len(values)):
+            if bounds[k, 0] <= t < bounds[k, 1]:
+                add_scaled(out.moments[k], values[k, t], weighted)
+    for i in range(len(values)):
+        for j in range(i + 1):
+            first, end = shared_scans(bounds, i, j)
+            if first < end:
+                gram = out.gram[out.pairs[i, j]]
+                sum_scans(values[i], values[j], first, end, working.weight, gram)
+
+
+@routine
+def _regress(
+    equations: Equations,
+    start: Array,
+    price: float,
+    support: Support,
+    places: Array,
+    out: Regressions,
+) -> None:
+    n_stored = 0
+    for m in range(start.shape[1]):
+        n = _choose_curves(equations, m, start, price, support)
+        for a in range(n):
+            places[support.used[a]] = a
+        n = 0
+        for k in range(len(places)):
+            if support.is_used[k]:
+                a = places[n] = places[k]
+                out.heights[k, m], out.variances[k, m] = support.heights[a], support.inverse[a, a]
+                n += 1
+        for a in range(n):
+            for b in range(n):
+                out.inverses[n_stored + a * n + b] = support.inverse[places[a], places[b]]
+        n_stored += n * n
+
+
+@inline
+def _choose_curves(
     equations: Equations, m: int, start: Array, price: float, support: Support
 ) -> int:
     """Fit ion `m`, with `price` for each positive height; return how many there are."""
