@@ -6,6 +6,7 @@ python run.py ARGS...     any other unstir command
 """
 
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -20,12 +21,12 @@ CHECKS = [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imp
 
 def call(tool: str, *arguments: str, cwd: Path | None = None) -> None:
     if status := subprocess.call([TOOLS / tool, *arguments], cwd=cwd):
-        sys.exit(status)
+        sys.exit(status if status > 0 else 128 - status)  # as a shell reports a signal
 
 
 def install(extra: str = "") -> None:
     """Install the project, unless that was done since pyproject.toml last changed."""
-    if not ENVIRONMENT.exists():
+    if not any(ENVIRONMENT.glob("installed*")):  # also if the first attempt was interrupted
         venv.create(ENVIRONMENT, with_pip=True)
     stamp = ENVIRONMENT / f"installed{extra}"
     recipe = (ROOT / "pyproject.toml").read_bytes()
@@ -46,6 +47,7 @@ def check() -> None:
 if __name__ == "__main__":
     if sys.version_info < (3, 11):  # noqa: UP036
         sys.exit("unstir needs Python 3.11 or later.")
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # no traceback
     if sys.argv[1:] == ["check"]:
         check()
     else:

@@ -3,6 +3,7 @@
 import logging
 import os
 import socket
+import sys
 
 import numpy as np
 import pandas as pd
@@ -101,6 +102,18 @@ def test_a_command_whose_worker_is_killed_gives_the_local_files(client, tmp_path
     assert (tmp_path / "killed").exists()
     for name in ("proportions.csv", "spots.csv", "report.html"):
         assert (tmp_path / "there" / name).read_bytes() == (tmp_path / "here" / name).read_bytes()
+
+
+def test_a_block_that_kills_its_workers(client, monkeypatch):
+    monkeypatch.setattr(client.cluster.scheduler, "allowed_failures", 0)
+    with use_scheduler(client), pytest.raises(ConnectionError, match="more memory"):
+        map_anywhere(lambda _, item: item and os._exit(1), None, [0, 1])
+
+
+def test_a_missing_extra_names_its_install_command(monkeypatch):
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    with pytest.raises(InputError, match=r'pip install "unstir\[dask\]"'), use_scheduler("any"):
+        pass
 
 
 def test_a_scheduler_that_is_not_there(monkeypatch):

@@ -1,8 +1,9 @@
-"""The one error that users are meant to see."""
+"""The one error that users are meant to see, and the wording that its messages share."""
 
 import logging
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 
 log = logging.getLogger(__name__)
 
@@ -16,6 +17,11 @@ def listing(names: Iterable[object], most: int = 4) -> str:
     quoted = [repr(str(name)) for name in names]
     rest = f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
     return ", ".join(quoted[:most]) + rest
+
+
+def require_extra(extra: str, modules: Iterable[str], user: str) -> None:
+    if not all(map(find_spec, modules)):
+        raise InputError(f'{user} needs the extra {extra!r}; run pip install "unstir[{extra}]".')
 
 
 @contextmanager

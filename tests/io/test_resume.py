@@ -74,6 +74,11 @@ def test_a_changed_input_starts_anew(stopped, tmp_path):
     assert stopped() == [0, 1, 2, 3, 4]
 
 
+def test_another_processor_starts_anew(stopped, monkeypatch):
+    monkeypatch.setattr("unstir.io.resume._processor", lambda: "another")
+    assert stopped() == [0, 1, 2, 3, 4]
+
+
 def test_damaged_or_lost_work_is_done_again(stopped, tmp_path):
     (saved,) = tmp_path.rglob("0.npz")
     saved.write_bytes(saved.read_bytes().replace(b"array", b"arrby"))

@@ -70,8 +70,6 @@ def exit_on_error() -> Iterator[None]:
     """End with one sentence instead of a traceback."""
     try:
         yield
-    except KeyboardInterrupt:
-        sys.exit(130)
     except (InputError, OSError) as error:
         typer.echo(f"Error: {error}", err=True)
         sys.exit(1)

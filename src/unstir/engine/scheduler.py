@@ -5,14 +5,14 @@ import threading
 import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from importlib.util import find_spec
 from typing import Any, TypeVar
 
 from unstir import __version__
 from unstir.engine.blocks import be_serial, collect, map_items
-from unstir.errors import InputError
+from unstir.errors import InputError, require_extra
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -69,8 +69,7 @@ def use_scheduler(scheduler: Any) -> Iterator[None]:
     if scheduler is None:
         yield
         return
-    if not find_spec("distributed"):
-        raise InputError('A scheduler needs Dask; run pip install ".[dask]" in a clone of unstir.')
+    require_extra("dask", ["distributed"], "A scheduler")
     from distributed import Client
 
     with ExitStack() as stack:
@@ -116,8 +115,18 @@ def map_anywhere(
 
 
 def _results_of(futures: list[Any]) -> Iterator[Any]:
+    from distributed import KilledWorker
+
     for future in futures:
-        for result, messages in future.result():
+        try:
+            outcomes = future.result()
+        except KilledWorker as error:
+            raise ConnectionError(
+                "Several workers died on the same block; they may need more memory."
+            ) from error
+        except CancelledError as error:
+            raise ConnectionError("The scheduler went away, or cancelled the work.") from error
+        for result, messages in outcomes:
             for message in messages:
                 log.warning("%s", message)
             yield result

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from unstir.engine.arrays import Array
 
@@ -44,7 +43,7 @@ def _parts_of(value: Any) -> tuple[str, Any]:
         return kind.__name__, value.items() if kind is dict else value
     if kind is np.ndarray:
         return "objects", (value.shape, *value.ravel())
-    if kind in (sparse.csr_array, sparse.csc_array):
+    if kind.__name__ in ("csr_array", "csc_array"):
         return kind.__name__, ((value.data, value.indices, value.indptr), value.shape)
     if kind is pd.DataFrame:
         if value.dtypes.nunique() == 1 and value.to_numpy().dtype != object:
@@ -72,6 +71,8 @@ def _decode(node: Any, archive: Any) -> Any:
         case "objects":
             return np.fromiter(parts[1:], object).reshape(parts[0])
         case "csr_array" | "csc_array":
+            from scipy import sparse  # slow to import, and not every command needs it
+
             return getattr(sparse, kind)(*parts)
         case "frame":
             return pd.DataFrame(*parts, copy=False)

@@ -98,7 +98,7 @@ def map_resumably(
         done[i] = unsaved[i] = outcome
         if time.monotonic() - saved_at >= _SAVE_EVERY:
             progress.make(place)
-            save_data(unsaved, place / f"{i}.npz")
+            save_data((_processor(), unsaved), place / f"{i}.npz")
             unsaved.clear()
             saved_at = time.monotonic()
 
@@ -125,26 +125,31 @@ def lasting_folder(near: Path | None) -> Iterator[Path]:
 
 
 def _load(place: Path) -> dict[int, Any]:
-    done = {}
+    done: dict[int, Any] = {}
     for file in sorted(place.glob("*.npz")):
         try:
-            done.update(load_data(file))
+            processor, saved = load_data(file)
+            done.update(saved if processor == _processor() else {})
         except Exception:  # cut short by the kill, or damaged since; its items are done again
             file.unlink()
     return done
 
 
-def _fingerprint(settings: object, inputs: Sequence[Path]) -> str:
-    """Changes with all that may change a result: also unstir's source, and the processor."""
+def _processor() -> str:
+    """Another kind may round differently, and so learn another model for the remaining items."""
     from llvmlite.binding import get_host_cpu_name
 
+    return str(get_host_cpu_name())
+
+
+def _fingerprint(settings: object, inputs: Sequence[Path]) -> str:
+    """Changes with all that may change a result, so also with unstir's source."""
     # Where a folder's files are listed too, its other content, such as a log, is not read.
     opened = {path.parent for path in inputs}
     files = [file for path in inputs if path not in opened for file in _files_of(path)]
     files += sorted(Path(__file__).parents[1].rglob("*.py"))
     facts = [settings, [path.absolute() for path in inputs], *map(_state_of, files)]
-    text = json.dumps([get_host_cpu_name(), *facts], default=str)
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
+    return hashlib.sha256(json.dumps(facts, default=str).encode()).hexdigest()[:16]
 
 
 def _files_of(path: Path) -> list[Path]:
