@@ -108,6 +108,15 @@ def test_compensation_is_applied_once(raw, sample, tmp_path, caplog):
     assert linear(exported, compensation="file").min() < -1000
 
 
+def test_a_spillover_table_goes_by_its_names_or_is_refused(raw, sample, tmp_path):
+    table, path = spillover_of(raw).iloc[::-1], tmp_path / "spill.csv"
+    table.assign(remark="checked", dye=table.index.str.lower() + " :: x").to_csv(path, index=False)
+    assert_compensated_once(linear(raw.path, compensation=path), sample)
+    table.to_csv(path, index=False)
+    with pytest.raises(InputError, match="meets its own channel"):
+        Cohort(raw.path, compensation=path)
+
+
 def test_a_transformed_file_is_left_alone_and_not_mixed_with_raw_ones(raw, sample):
     path = rewritten(raw, np.column_stack([raw.read()[:, :3], sample.events]))
     assert (Cohort(path).events().to_numpy() == sample.events.to_numpy()).all()

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TypeAlias
 
@@ -12,7 +13,8 @@ from unstir.cytometry.channels import find_channels, spelling
 from unstir.cytometry.fcs import FcsFile
 from unstir.engine.arrays import Array
 from unstir.errors import InputError, listing
-from unstir.io.tables import read_numbers
+from unstir.io.numbers import looks_numeric
+from unstir.io.tables import numeric_columns, read_table
 
 log = logging.getLogger(__name__)
 
@@ -62,19 +64,28 @@ def _comp_keyword(file: FcsFile) -> str:
 
 def read_spillover(path: Path) -> pd.DataFrame:
     """A square table with channels as headings, in fractions or per cent."""
-    table = read_numbers(path, header=True)
-    if table.shape[0] != table.shape[1]:
+    table = read_table(path)
+    is_text = np.array([not name or not any(map(looks_numeric, c)) for name, c in table.items()])
+    values, names = numeric_columns(table.loc[:, ~is_text], path), _bare(table.columns[~is_text])
+    if len(values) != len(names):
         raise InputError(
-            f"{path} is not square: it has {len(table)} rows and {table.shape[1]} columns."
+            f"{path} is not square: it has {len(values)} rows and {len(names)} columns."
         )
-    if table.isna().any(axis=None):
-        raise InputError(f"{path} has an empty cell; write 0 where a dye does not spill.")
-    # FlowJo adds the antibody to a channel's name.
-    rows, names = ([name.split(" :: ")[0] for name in axis] for axis in table.axes)
-    by_spelling = {spelling(name): i for i, name in enumerate(rows)}
-    if sorted(by_spelling) == sorted(map(spelling, names)):
-        table = table.iloc[[by_spelling[spelling(name)] for name in names]]
-    return pd.DataFrame(table.to_numpy(), names, names)
+    if np.isnan(values).any():
+        raise InputError(f"{path} lacks a number; write 0 where a dye does not spill.")
+    for _, cells in table.loc[:, is_text].items():  # one may name the rows; others are remarks
+        rows = [spelling(name) for name in _bare(cells)]
+        if sorted(rows) == sorted(map(spelling, names)):
+            values = values[[rows.index(spelling(name)) for name in names]]
+            break
+    if (np.diag(values) <= values.max(axis=1) / 10).any():
+        raise InputError(f"{path} needs 1 or 100 where each dye's row meets its own channel.")
+    return pd.DataFrame(values, names, names)
+
+
+def _bare(names: Iterable[str]) -> list[str]:
+    """FlowJo adds the antibody to a channel's name."""
+    return [name.split(" :: ")[0] for name in names]
 
 
 class Unmixing:

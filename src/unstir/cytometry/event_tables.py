@@ -10,8 +10,7 @@ from unstir.engine.arrays import dense
 from unstir.errors import InputError, listing
 from unstir.io.anndata_files import read_h5ad
 from unstir.io.files import file_kind
-from unstir.io.numbers import MISSING, looks_numeric
-from unstir.io.tables import numeric_columns, read_numbers, read_table
+from unstir.io.tables import read_numbers
 
 log = logging.getLogger(__name__)
 
@@ -30,16 +29,10 @@ def _numeric(path: Path) -> pd.DataFrame:
         if data.X is None:
             raise InputError(f"{path} holds no matrix X.")
         return pd.DataFrame(dense(data.X), columns=data.var_names)
-    try:
-        return read_numbers(path)
-    except InputError:
-        table = read_table(path, header=None)
-        is_text = np.array([_is_text(table.iloc[:200, j]) for j in range(table.shape[1])])
-        if is_text.all() or not is_text[1:].any():
-            raise
-    log.info("Columns of text in %s were left out: %s.", path, listing(table.columns[is_text]))
-    numbers = table.loc[:, ~is_text]
-    return pd.DataFrame(numeric_columns(numbers, path), columns=numbers.columns)
+    table = read_numbers(path, skip_text=True)
+    if names := table.attrs.get("text_columns"):
+        log.info("Columns of text in %s were left out: %s.", path, listing(names))
+    return table
 
 
 def _measured(table: pd.DataFrame, path: Path) -> pd.DataFrame:
@@ -53,8 +46,3 @@ def _measured(table: pd.DataFrame, path: Path) -> pd.DataFrame:
     names = listing(table.columns[is_idle])
     log.info("Columns of %s that are empty or number the rows were left out: %s.", path, names)
     return table.loc[:, ~is_idle]
-
-
-def _is_text(cells: pd.Series) -> bool:
-    filled = [cell for cell in cells if cell not in MISSING]
-    return 2 * sum(map(looks_numeric, filled)) < len(filled)

@@ -6,7 +6,8 @@ computer, and need not be done again after an interruption.
 
 import shutil
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import compress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -56,20 +57,10 @@ def label_cohort(
     name into its path, copy each sample, uncompensated, with its populations as one more channel.
     """
     table = Path(events_csv) if events_csv else None
-    copies = {name: place_fcs(file) for name, file in fcs_names(cohort).items() if place_fcs}
+    copies = {name: place_fcs(file) for name, file in _fcs_names(cohort).items() if place_fcs}
     near = table or next(iter(copies.values()), None)
     with use_threads(), lasting_folder(near and near.parent) as folder:
-        pieces = [(name, rows) for name, sample in cohort.samples.items() for rows in sample.blocks]
-        blocks = [
-            _Block(
-                name,
-                rows,
-                i == 0,
-                table and folder / f"{i}.csv",
-                copies.get(name) and folder / f"{i}.fcs",
-            )
-            for i, (name, rows) in enumerate(pieces)
-        ]
+        blocks = _blocks(cohort, folder, csv=bool(table), fcs=bool(copies))
         results = map_resumably(
             _Labeller(model, cohort.markers),
             cohort,
@@ -77,19 +68,27 @@ def label_cohort(
             "Labelling",
             is_intact=lambda block, result: block.written() == result[1],
         )
-        parts = defaultdict(list)
+        parts: dict[Path, list[Path]] = defaultdict(list)
         for block in blocks:
-            for target, part in (
-                (table, block.csv_part),
-                (copies.get(block.sample), block.fcs_part),
-            ):
-                if target and part:
-                    parts[target].append(part)
+            if table and block.csv_part:
+                parts[table].append(block.csv_part)
+            if block.fcs_part:
+                parts[copies[block.sample]].append(block.fcs_part)
         map_items(lambda target: _join(parts[target], target), list(parts))
     return add_up([result[0] for result in results], [block.sample for block in blocks])
 
 
-def fcs_names(cohort: Cohort) -> dict[str, str]:
+def _blocks(cohort: Cohort, folder: Path, *, csv: bool, fcs: bool) -> list[_Block]:
+    blocks: list[_Block] = []
+    for name, sample in cohort.samples.items():
+        for rows in sample.blocks:
+            csv_part = folder / f"{len(blocks)}.csv" if csv else None
+            fcs_part = folder / f"{len(blocks)}.fcs" if fcs else None
+            blocks.append(_Block(name, rows, not blocks, csv_part, fcs_part))
+    return blocks
+
+
+def _fcs_names(cohort: Cohort) -> dict[str, str]:
     """A file name for each sample's copy, distinct even where letter case does not count."""
     names = {sample: labelled_name(sample) for sample in cohort.samples}
     if len({name.casefold() for name in names.values()}) == len(names):
@@ -115,17 +114,19 @@ class _Labeller:
             write_table(rows, block.csv_part, index=False, append=not block.is_first)
         if block.fcs_part:
             with block.fcs_part.open("wb") as stream:
-                if block.rows.start == 0:
-                    stream.write(self._head(sample))
-                kept = [channel.name != _ADDED_CHANNEL for channel in sample.channels]
-                values = linear if all(kept) else linear[:, kept]
-                stream.write(fcs_events(np.c_[values, labels.population.astype(np.float32)]))
+                stream.writelines(self._fcs_part(sample, block.rows, linear, labels))
         return tally(events, labels, self.n_populations), block.written()
 
-    def _head(self, sample: Sample) -> bytes:
-        channels = [channel for channel in sample.channels if channel.name != _ADDED_CHANNEL]
-        channels.append(Channel(_ADDED_CHANNEL, range=self.n_populations))
-        return fcs_head(sample.n_events, channels, sample.file.keywords if sample.file else {})
+    def _fcs_part(
+        self, sample: Sample, rows: slice, linear: Array, labels: Labels
+    ) -> Iterator[bytes | memoryview]:
+        kept = [channel.name != _ADDED_CHANNEL for channel in sample.channels]
+        if rows.start == 0:
+            added = Channel(_ADDED_CHANNEL, range=self.n_populations)
+            keywords = sample.file.keywords if sample.file else {}
+            yield fcs_head(sample.n_events, [*compress(sample.channels, kept), added], keywords)
+        values = linear if all(kept) else linear[:, kept]
+        yield fcs_events(np.c_[values, labels.population.astype(np.float32)])
 
 
 def _rows(sample: str, labels: Labels, types: "pd.Series | None") -> pd.DataFrame:
