@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from distributed import Client, LocalCluster, WorkerPlugin, get_task_stream
+from scipy import sparse
 
 from unstir import BestRankNMF, InputError, cytometry, spatial, use_scheduler
 from unstir.engine.scheduler import map_anywhere
@@ -42,14 +43,21 @@ def test_a_slide_gives_the_local_result(client, tmp_path, on_disk):
     pd.testing.assert_frame_equal(remote.proportions, local.proportions, check_exact=True)
 
 
-def test_an_nmf_gives_the_local_result(client, monkeypatch):
+@pytest.mark.parametrize(
+    ("family", "form"), [("poisson", "gaps"), ("gaussian", "dense"), ("gaussian", "sparse")]
+)
+def test_an_nmf_gives_the_local_result(client, monkeypatch, family, form):
     monkeypatch.setattr("unstir.engine.passes._FEWEST_BLOCKS_TO_SEND", 2)
+    if family == "gaussian":
+        monkeypatch.setattr("unstir.engine.products._WORK_PER_BLOCK", 4_000_000)
     rng = np.random.default_rng(0)
-    counts = rng.poisson(rng.gamma(1, 2, (5000, 3)) @ rng.gamma(1, 2, (3, 20)))
-    model = BestRankNMF(3, family="poisson", tol=0.1)
-    local = model.fit_transform(counts)
-    remote, n_tasks = tasks_run(client, lambda: model.fit_transform(counts))
-    assert n_tasks > 2
+    counts = rng.poisson(rng.gamma(1, 2, (3000, 2)) @ rng.gamma(1, 2, (2, 20))).astype(float)
+    counts[5, 5] = np.nan if form == "gaps" else 1
+    counts = sparse.csr_array(counts) if form == "sparse" else counts
+    model = BestRankNMF(2, family=family, tol=0.1)
+    local = model.fit(counts).components_
+    remote, n_tasks = tasks_run(client, lambda: model.fit(counts).components_)
+    assert n_tasks >= 2 * model.n_iter_
     np.testing.assert_array_equal(remote, local)
 
 

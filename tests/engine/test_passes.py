@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from unstir.engine.passes import even_blocks, evenly_spaced, stored_rows
+from unstir.engine.passes import even_blocks, evenly_spaced, map_pass, stored_rows
 
 
 @pytest.mark.parametrize("n_rows", [0, 1, 3, 10, 1001])
@@ -29,3 +29,10 @@ def test_a_block_past_two_billion_entries_is_found():
 def test_an_even_sample_takes_all_rows_or_the_middles():
     assert list(evenly_spaced(3, 10)) == [0, 1, 2]
     assert list(evenly_spaced(100, 5)) == [10, 30, 50, 70, 90]
+
+
+@pytest.mark.parametrize(("n_rows", "most_rows"), [(0, 5), (9, 1), (100, 50), (1001, 30)])
+def test_a_pass_visits_each_row_once_and_in_order(n_rows, most_rows):
+    blocks = map_pass(lambda data, rows: data[rows], range(n_rows), n_rows, most_rows)
+    assert [row for block in blocks for row in block] == list(range(n_rows))
+    assert all(0 < len(block) <= most_rows for block in blocks)

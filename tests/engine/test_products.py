@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import optimize, sparse
 
-from unstir.engine.products import leading_directions, relax, times
+from unstir.engine.products import leading_directions, least_squares_step, times
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
@@ -15,9 +15,10 @@ def test_product_is_numpys(form):
 def test_relaxing_reaches_nonnegative_least_squares_and_skips_held_rows():
     rng = np.random.default_rng(1)
     parts, data, factor = rng.normal(size=(5, 30)), rng.normal(size=(300, 30)), np.ones((5, 300))
-    relax(parts @ parts.T, parts @ data.T, factor, 1, 200)
+    factor, explained = least_squares_step(data, parts, parts @ parts.T, factor, 1, 200)
     expected = [[1, *optimize.nnls(parts[1:].T, row - parts[0])[0]] for row in data]
     np.testing.assert_allclose(factor.T, expected, atol=1e-9)
+    np.testing.assert_allclose(explained, (data**2 - (data - factor.T @ parts) ** 2).sum(axis=1))
 
 
 @pytest.mark.parametrize("size", [20, 300])

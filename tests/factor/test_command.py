@@ -1,8 +1,10 @@
 import gzip
 import json
+import tracemalloc
 from pathlib import Path
 
 import anndata
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,6 +13,7 @@ from scipy import io, optimize, sparse
 from unstir import BestRankNMF, InputError
 from unstir.cli import main
 from unstir.factor import factorise, read_matrix, simulate
+from unstir.factor.reading import labelled, narrowed
 
 SHARED = Path(__file__).parents[3] / "shared" / "data" / "factor"
 TRUTH = simulate(60, 50, 3)
@@ -149,6 +152,40 @@ def test_bad_input_gets_one_sentence_and_no_output(tmp_path, capsys, name, text,
     assert run("factor", tmp_path / name, *options, "-o", tmp_path / "out") == 1
     assert cause in capsys.readouterr().err
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("name", ["m.npy", "m.npy.gz", "many.mtx", "wide.mtx", "m.h5ad"])
+def test_a_header_that_claims_too_much_is_refused_at_once(tmp_path, name):
+    path = tmp_path / name
+    if ".npy" in name:
+        with (gzip.open if name.endswith("gz") else open)(path, "wb") as stream:
+            header = {"descr": "<f8", "fortran_order": False, "shape": (10**5, 10**4)}
+            np.lib.format.write_array_header_1_0(stream, header)
+    elif name.endswith("mtx"):
+        size = "9999 9999 90000000" if name == "many.mtx" else "19000000 19000000 1"
+        path.write_text(f"%%MatrixMarket matrix coordinate real general\n{size}\n1 1 1\n")
+    else:
+        anndata.AnnData(np.ones((2, 2))).write_h5ad(path)
+        with h5py.File(path, "r+") as file:
+            about = dict(file.pop("X").attrs)
+            file.create_dataset("X", (10**5, 10**4), float, chunks=True).attrs.update(about)
+    tracemalloc.start()
+    try:
+        with pytest.raises(InputError, match=r"claims|limits"):
+            read_matrix(path)
+        assert tracemalloc.get_traced_memory()[1] < 150e6
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    ("value", "size"), [(255, 1), (256, 2), (1e5, 8), (0.5, 8), (-1, 8), (np.nan, 8)]
+)
+def test_sparse_counts_are_narrowed_without_loss(value, size):
+    given = np.array([[0, 3], [value, 1.0]])
+    values = narrowed(labelled(sparse.csr_array(given))).values
+    assert values.dtype.itemsize == size
+    np.testing.assert_array_equal(values.toarray(), given)
 
 
 def test_fixed_components_need_the_columns():

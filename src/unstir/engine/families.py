@@ -64,6 +64,20 @@ class Family:
                 f"{low:g} and {high:g}, not {self.dispersion:g}."
             )
 
+    @classmethod
+    def has_dispersion(cls) -> bool:
+        return cls.dispersion_range[0] < cls.dispersion_range[1]
+
+    @classmethod
+    def is_scale_free(cls) -> bool:
+        """Whether the dispersion just multiplies the variance, and so can absorb a unit."""
+        return cls.dispersion_range[1] == np.inf
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether the fit is plain least squares."""
+        return self.kind == GAUSSIAN and self.link == "identity"
+
     def packed(self, observed: Array) -> PackedFamily:
         """The form that kernels take, once `observed` is found to be in the valid range."""
         low, high = (float(observed.min()), float(observed.max())) if observed.size else (0, 0)
@@ -117,9 +131,9 @@ class Family:
     @classmethod
     def estimated(cls, observed: Array, mean: Array, tolerance: float = 1e-3) -> Self:
         """The member of the family of highest likelihood, to a relative `tolerance`."""
-        if cls.dispersion_range[0] == cls.dispersion_range[1]:
+        if not cls.has_dispersion():
             return cls()
-        if cls.dispersion_range[1] == np.inf:  # a plain scale: Pearson's estimate
+        if cls.is_scale_free():  # Pearson's estimate
             scale = np.mean((observed - mean) ** 2 / cls().variance(mean))
             return cls(max(float(scale), np.finfo(float).tiny))
 

@@ -13,6 +13,7 @@ from unstir.engine.scheduler import map_anywhere
 
 Result = TypeVar("Result")
 
+_FEWEST_TAPERED = 8
 _FEWEST_BLOCKS_TO_SEND = 64  # a cluster would take longer to hand out fewer than to solve them
 
 
@@ -27,11 +28,24 @@ def even_blocks(n_rows: int, most_rows: int) -> list[slice]:
 def map_pass(
     work: Callable[[Any, slice], Result], data: Any, n_rows: int, most_rows: int
 ) -> list[Result]:
-    """The results of `work(data, rows)`, block by block. A cluster keeps `data` between passes."""
-    blocks = even_blocks(n_rows, most_rows)
+    """The results of `work(data, rows)`, block by block. A cluster keeps `data` between passes.
+
+    A closure must call kernels through a module's function: one that it names itself is sent to
+    the workers as source, and compiled there anew.
+    """
+    blocks = _tapered(even_blocks(n_rows, most_rows))
     if len(blocks) < _FEWEST_BLOCKS_TO_SEND:
         return map_items(lambda rows: work(data, rows), blocks)
     return map_anywhere(work, data, blocks)
+
+
+def _tapered(blocks: list[slice]) -> list[slice]:
+    """The last blocks are cut finer, so that the threads end together."""
+    if len(blocks) < _FEWEST_TAPERED:
+        return blocks
+    first, length = blocks[-2].start, blocks[-1].stop - blocks[-2].start
+    bounds = sorted({first + length * eighths // 8 for eighths in (0, 2, 4, 5, 6, 7, 8)})
+    return [*blocks[:-2], *(slice(*pair) for pair in pairwise(bounds))]
 
 
 def stored_rows(matrix: Matrix, rows: slice, dtype: DTypeLike) -> tuple[Array, Array, Array]:

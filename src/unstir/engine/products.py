@@ -1,56 +1,91 @@
 """Products of a large matrix with a thin one, and the least-squares steps that need no more."""
 
 from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
 
 import numpy as np
 from scipy import linalg, sparse
 
 from unstir.engine.arrays import Array, Matrix, kernel_ready
-from unstir.engine.blocks import map_blocks
 from unstir.engine.jit import lean_kernel
+from unstir.engine.passes import map_pass, stored_rows
 from unstir.engine.vector import at_least, copy
 
-_WORK_PER_BLOCK = 10_000_000
+Result = TypeVar("Result")
+
+_WORK_PER_BLOCK = 40_000_000  # multiplications of dense entries: about a millisecond
+_SPARSE_COST = 8  # of a stored entry, in dense ones
 _CHUNK = 256  # columns that stay in the cache through all passes
 _KRYLOV_STEPS = 5
 
 
+def precision(matrix: Matrix) -> np.dtype:
+    """That of the arithmetic on a matrix. Counts stored in one or two bytes get single."""
+    return np.result_type(matrix.dtype, np.float32)
+
+
 def times(matrix: Matrix, thin: Array) -> Array:
-    """`matrix @ thin` for a dense or CSR matrix, in its precision, on all cores."""
-    thin = kernel_ready(thin, matrix.dtype)
-    out = np.zeros((matrix.shape[0], thin.shape[1]), matrix.dtype)
+    """`matrix @ thin` for a dense or CSR matrix, in its precision."""
+    return np.concatenate(_with_product(matrix, thin, lambda product, rows: product))
 
-    def work(rows: slice) -> None:
-        if sparse.issparse(matrix):
-            starts = matrix.indptr[rows.start : rows.stop + 1]
-            _sparse_times(starts, matrix.indices, matrix.data, thin, out[rows])
-        else:
-            np.matmul(matrix[rows], thin, out=out[rows])
 
-    per_row = max(matrix.size * thin.shape[1] // len(out), 1)
-    map_blocks(work, len(out), max(_WORK_PER_BLOCK // per_row, 128))
+def least_squares_step(
+    matrix: Matrix, weighted: Array, gram: Array, start: Array, first: int, passes: int
+) -> tuple[Array, Array]:
+    """Coordinate descent on tr(F' gram F) - 2 tr(F' weighted matrix') over F >= 0.
+
+    F has a column for each row of the matrix, and its rows before `first` stay as in `start`. All
+    columns share the Gram matrix, so each step runs across them in vector instructions. Returns F,
+    and each column's fall of the objective from zero.
+    """
+    relax = partial(_relaxed, gram, start, first, passes)
+    factors, explained = zip(*_with_product(matrix, weighted.T, relax), strict=True)
+    return np.hstack(factors), np.concatenate(explained)
+
+
+def _relaxed(
+    gram: Array, start: Array, first: int, passes: int, product: Array, rows: slice
+) -> tuple[Array, Array]:
+    overlaps = np.zeros((len(gram), -(-len(gram) // 4) * 4))
+    overlaps[:, : len(gram)] = gram
+    np.fill_diagonal(overlaps, 0)
+    targets = kernel_ready(product.T, np.float64)
+    factor = np.array(start[:, rows], np.float64, order="C")
+    _relax(overlaps, gram.diagonal().copy(), targets, factor, first, passes, np.zeros(_CHUNK))
+    return factor, np.einsum("kn,kn->n", factor, 2 * targets - gram @ factor)
+
+
+def _with_product(
+    matrix: Matrix, thin: Array, finish: Callable[[Array, slice], Result]
+) -> list[Result]:
+    """The results of `finish` on each block of rows of `matrix @ thin`."""
+    n_rows, is_sparse = matrix.shape[0], sparse.issparse(matrix)
+    thin = kernel_ready(thin, precision(matrix))
+    entries = matrix.size // n_rows * (_SPARSE_COST if is_sparse else 1)
+    per_row = (entries + 64) * max(thin.shape[1], 24)  # a narrower product waits for memory
+    most_rows = max(_WORK_PER_BLOCK // per_row, 1 if is_sparse else 32)
+    return map_pass(
+        lambda matrix, rows: finish(_product(matrix, rows, thin), rows), matrix, n_rows, most_rows
+    )
+
+
+def _product(matrix: Matrix, rows: slice, thin: Array) -> Array:
+    if not sparse.issparse(matrix):
+        return np.asarray(matrix[rows] @ thin)
+    out = np.zeros((rows.stop - rows.start, thin.shape[1]), thin.dtype)
+    _sparse_times(*stored_rows(matrix, rows, thin.dtype), kernel_ready(thin, thin.dtype), out)
     return out
 
 
 @lean_kernel
-def _sparse_times(starts: Array, columns: Array, values: Array, thin: Array, out: Array) -> None:
+def _sparse_times(values: Array, columns: Array, starts: Array, thin: Array, out: Array) -> None:
     for i in range(len(out)):
         target = out[i]
         for j in range(starts[i], starts[i + 1]):
             source, value = thin[np.uint32(columns[j])], values[j]
             for k in range(len(target)):
                 target[k] += value * source[k]
-
-
-def relax(gram: Array, targets: Array, factor: Array, first: int, passes: int) -> None:
-    """Coordinate descent on tr(F' gram F) / 2 - tr(targets' F) over F >= 0, from row `first` on.
-
-    All columns share the Gram matrix, so each step runs across them in vector instructions.
-    """
-    sizes = np.diag(gram).copy()
-    overlaps = np.zeros((len(gram), -(-len(gram) // 4) * 4))
-    overlaps[:, : len(gram)] = gram - np.diag(sizes)
-    _relax(overlaps, sizes, targets, factor, first, passes, np.zeros(_CHUNK))
 
 
 @lean_kernel
@@ -75,10 +110,8 @@ def _relax(
                 for i in range(0, last + 1, 4):  # four rows a pass, as stores are the limit
                     a, b, c, d = pull[i], pull[i + 1], pull[i + 2], pull[i + 3]
                     p, q = factor[i][start:stop], factor[min(i + 1, last)][start:stop]
-                    r, s = (
-                        factor[min(i + 2, last)][start:stop],
-                        factor[min(i + 3, last)][start:stop],
-                    )
+                    r = factor[min(i + 2, last)][start:stop]
+                    s = factor[min(i + 3, last)][start:stop]
                     for j in range(len(row)):
                         rest[j] -= a * p[j] + b * q[j] + c * r[j] + d * s[j]
                 scale = 1 / sizes[part]
@@ -101,18 +134,24 @@ def leading_directions(
     width = count + 4
     if size <= width * _KRYLOV_STEPS:
         basis = np.broadcast_to(np.eye(size), (copies, size, size))
-        images = apply(basis)
+        projected = apply(basis)
     else:
-        basis = images = np.zeros((copies, size, 0))
-        block = rng.normal(size=(copies, size, width))
-        for _ in range(_KRYLOV_STEPS):
-            for _ in range(2):  # once leaves rounding errors that are not orthogonal
-                block = block - basis @ (basis.mT @ block)
-                block = np.array(
-                    [linalg.qr(b, mode="economic", check_finite=False)[0] for b in block]
-                )
-            basis = np.concatenate([basis, block], axis=2)
-            block = apply(block).astype(float)
-            images = np.concatenate([images, block], axis=2)
-    values, vectors = np.linalg.eigh(basis.mT @ images)
+        basis, projected = _krylov(apply, rng.normal(size=(copies, size, width)))
+    values, vectors = np.linalg.eigh(projected, "U")
     return np.maximum(values[:, ::-1][:, :count], 0), basis @ vectors[:, :, ::-1][:, :, :count]
+
+
+def _krylov(apply: Callable[[Array], Array], block: Array) -> tuple[Array, Array]:
+    """Orthonormal bases that grow from `block`, and the upper triangles of the matrices in them."""
+    copies, size, width = block.shape
+    basis = np.empty((copies, size, width * _KRYLOV_STEPS))
+    projected = np.zeros((copies, basis.shape[2], basis.shape[2]))
+    for start in range(0, basis.shape[2], width):
+        earlier, new = basis[:, :, :start], slice(start, start + width)
+        for _ in range(2):  # once leaves rounding errors that are not orthogonal
+            block = block - earlier @ (earlier.mT @ block)
+            block = np.array([linalg.qr(b, mode="economic", check_finite=False)[0] for b in block])
+        basis[:, :, new] = block
+        block = apply(block).astype(float, copy=False)
+        projected[:, : new.stop, new] = basis[:, :, : new.stop].mT @ block
+    return basis, projected

@@ -12,12 +12,12 @@ from unstir.engine.arrays import Array, Matrix, aligned_zeros, dense, kernel_rea
 from unstir.engine.blocks import use_threads
 from unstir.engine.criteria import price
 from unstir.engine.families import Family, Gaussian, Poisson, QuasiPoisson
-from unstir.engine.newton import new_newton
+from unstir.engine.newton import Newton, new_newton
 from unstir.engine.passes import map_pass, stored_rows
 from unstir.engine.penalties import Penalty, pack_penalties
 from unstir.engine.row_kernel import Solution, Task, select_in_block, solve_block
 from unstir.engine.row_objective import Block, Dictionary, Row, new_row
-from unstir.engine.subsets import new_search
+from unstir.engine.subsets import Search, new_search
 from unstir.errors import InputError
 
 _WORK_PER_BLOCK = 6_000_000  # entries times parts: a few milliseconds
@@ -146,22 +146,17 @@ def solve_rows(
             random_starts,
         )
         solution = _blank(weights, with_information, max_iter)
-        try:
-            row = idle.pop()
-        except IndexError:
-            row = new_row(shared)
-        newton = new_newton(n_parts, dtype, tolerance, max_iter)
-        solve_block(task, row, newton, np.zeros(n_parts), solution)
+        newton, search = new_newton(n_parts, dtype, tolerance, max_iter), None
         if subset:
             charge = price(subset.criterion, n_columns, n_parts) / 2
             cap = n_parts if subset.cap is None else subset.cap
             search = new_search(n_parts, charge, cap, is_linked or held is not None)
-            select_in_block(task, row, newton, search, solution)
-        idle.append(row)
+        _run_kernels(task, newton, search, solution, idle)
         return solution
 
     with use_threads():
-        shared = _shared(dictionary, family, dtype, signed_parts or is_linked)
+        needs_gram = start is None or subset is not None or family.is_linear
+        shared = _shared(dictionary, family, dtype, signed_parts or is_linked, needs_gram)
         per_row = shared.parts.size
         if sparse.issparse(data) and isinstance(family, Poisson | QuasiPoisson):
             per_row = n_parts * padded(data.nnz // max(n_rows, 1) + 1)
@@ -172,6 +167,19 @@ def solve_rows(
     fitted, objective, iterations, converged, *slopes = map(np.concatenate, columns)
     history = np.sum(histories, axis=0)[: iterations.max(initial=0) + 1]
     return RowFit(fitted, objective, iterations, converged, history, *slopes)
+
+
+def _run_kernels(
+    task: Task, newton: Newton, search: Search | None, solution: Solution, idle: list[Row]
+) -> None:
+    try:
+        row = idle.pop()
+    except IndexError:
+        row = new_row(task.dictionary)
+    solve_block(task, row, newton, np.zeros(len(row.linear)), solution)
+    if search:
+        select_in_block(task, row, newton, search, solution)
+    idle.append(row)
 
 
 def _weights_of(weights: Array, rows: slice) -> Array:
@@ -234,17 +242,22 @@ def _blank(start: Array, with_information: bool, max_iter: int) -> Solution:
     )
 
 
-def _shared(dictionary: Array, family: Family, dtype: np.dtype, is_signed: bool) -> Dictionary:
+def _shared(
+    dictionary: Array, family: Family, dtype: np.dtype, is_signed: bool, needs_gram: bool
+) -> Dictionary:
     n_parts, n_columns = dictionary.shape
     parts = aligned_zeros((n_parts, padded(n_columns)), dtype)
     parts[:, :n_columns] = dictionary
-    exact = parts.astype(np.float64)
-    if not np.isfinite(exact).all() or (exact.min() < family.lowest and not is_signed):
+    totals = parts.sum(axis=1, dtype=np.float64)
+    if not np.isfinite(totals).all() or (parts.min() < family.lowest and not is_signed):
         raise InputError(f"The parts hold values that {type(family).__name__} noise rules out.")
+    if not needs_gram:
+        return Dictionary(parts, totals, np.zeros(0, dtype), np.zeros((0, 0)), n_columns)
+    exact = parts.astype(np.float64, copy=False)
     typical = np.ones(parts.shape[1]) if isinstance(family, Gaussian) else exact.mean(axis=0)
     column_weight = np.divide(1, typical, out=np.zeros_like(typical), where=typical > 1e-30)
     gram = (exact * column_weight) @ exact.T
-    return Dictionary(parts, exact.sum(axis=1), column_weight.astype(dtype), gram, n_columns)
+    return Dictionary(parts, totals, column_weight.astype(dtype), gram, n_columns)
 
 
 def _block_of(

@@ -6,52 +6,59 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, NullFormatter
 
 from unstir.engine.arrays import Array
+from unstir.engine.passes import evenly_spaced
 from unstir.factor.analysis import Factorisation
+from unstir.io.numbers import looks_numeric
 from unstir.report.style import ACCENT, CONTRAST, MUTED, axes_or_new, colours, plain
 
-_MOST_ROWS = 600
+MOST_ROWS = 600  # of the heat map of weights
+_MOST_BARS = 400
+_MOST_POINTS = 4000
 
 
-def numeric_axis(names: pd.Index) -> Array | None:
+def _numeric_axis(names: pd.Index) -> Array | None:
     """The names as numbers, if they run one way as wavelengths and times do."""
+    if not looks_numeric(str(names[0])):
+        return None
     values = pd.to_numeric(names.astype(str), errors="coerce")
     is_ordered = values.is_monotonic_increasing or values.is_monotonic_decreasing
     return np.asarray(values, float) if is_ordered and np.isfinite(values).all() else None
 
 
-def spread_rows(n_rows: int, most: int = _MOST_ROWS) -> Array:
-    return np.linspace(0, n_rows - 1, min(n_rows, most)).astype(int)
-
-
 def _name_ticks(ax: Axes, names: pd.Index, most: int) -> None:
-    shown = spread_rows(len(names), most)
+    shown = evenly_spaced(len(names), most)
     ax.set_xticks(shown, [plain(name, 14) for name in names[shown]], fontsize=8)
+
+
+def _tallest(values: Array, most: int) -> tuple[Array, Array]:
+    """The start and the largest value of each of `most` stretches: more could not be seen."""
+    starts = np.arange(min(len(values), most)) * len(values) // min(len(values), most)
+    return starts, np.fmax.reduceat(values, starts)
 
 
 def plot_component(result: Factorisation, name: str, ax: Axes | None = None) -> Axes:
     """One row of H: a curve over numeric column names, else a bar for each column."""
     ax = axes_or_new(ax, (6, 2))
-    place = list(result.components.index).index(name)
+    place, columns = list(result.components.index).index(name), result.components.columns
     values, colour = result.components.iloc[place].to_numpy(), colours(place + 1)[place]
-    if (axis := numeric_axis(result.components.columns)) is not None:
-        ax.plot(axis, values, color=colour, linewidth=1)
+    if (axis := _numeric_axis(columns)) is not None:
+        starts, heights = _tallest(values, _MOST_POINTS)
+        ax.plot(axis[starts], heights, color=colour, linewidth=1)
     else:
-        ax.vlines(
-            np.arange(len(values)), 0, values, colour, linewidth=np.clip(250 / len(values), 0.7, 8)
-        )
-        _name_ticks(ax, result.components.columns, 5)
+        starts, heights = _tallest(values, _MOST_BARS)
+        ax.vlines(starts, 0, heights, colour, linewidth=np.clip(180 / len(starts), 0.7, 8))
+        _name_ticks(ax, columns, round(ax.bbox.width / ax.figure.dpi / 1.1))
     ax.set_ylim(0, 1.05 * np.nanmax(values) or 1)
     ax.set_yticks([])
-    ax.set_title(
-        f"{plain(name)}: {result.summary['share'].iloc[place]:.1%}", loc="left", fontsize=10, y=1
-    )
+    share = result.summary["share"].iloc[place]
+    ax.set_title(f"{plain(name)}: {share:.1%}", loc="left", fontsize=10, y=1)
     return ax
 
 
 def plot_weights(result: Factorisation, ax: Axes | None = None) -> Axes:
     """W in the input's order, each component over its largest weight."""
     ax = axes_or_new(ax, (9, 3))
-    weights = result.weights.iloc[spread_rows(len(result.weights))]
+    weights = result.weights.iloc[evenly_spaced(len(result.weights), MOST_ROWS)]
     largest = weights.max().to_numpy()
     image = ax.imshow(
         (weights.to_numpy() / np.where(largest > 0, largest, 1)).T,
@@ -61,7 +68,7 @@ def plot_weights(result: Factorisation, ax: Axes | None = None) -> Axes:
         vmin=0,
         vmax=1,
     )
-    shown = spread_rows(weights.shape[1], 40)
+    shown = evenly_spaced(weights.shape[1], 40)
     ax.set_yticks(shown, [plain(name, 20) for name in weights.columns[shown]], fontsize=8)
     _name_ticks(ax, weights.index, 8)
     ax.figure.colorbar(image, ax=ax, label="weight / largest", pad=0.01)
@@ -112,9 +119,8 @@ def plot_spread(mean: Array, residuals: Array, ax: Axes) -> None:
     axes_or_new(ax)
     used = np.isfinite(residuals) & (mean > 1e-4 * np.nanmean(mean))
     order = np.argsort(mean[used])
-    bins = [
-        part for part in np.array_split(order, int(np.clip(len(order) // 100, 1, 20))) if len(part)
-    ]
+    n_bins = np.clip(len(order) // 100, 1, 20)
+    bins = np.array_split(order, n_bins) if len(order) else []
     mean, squares = mean[used], residuals[used] ** 2
     spreads = [np.sqrt(squares[part].mean()) for part in bins]
     ax.axhline(1, color=MUTED)

@@ -1,19 +1,31 @@
 """A matrix with the names of its rows and columns, from a file or from memory."""
 
 import io
+import math
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from scipy import sparse
 
-from unstir.engine.arrays import Matrix
+from unstir.engine.arrays import Array, Matrix
 from unstir.errors import InputError, listing
 from unstir.factor.tables import counted, read_measurements
-from unstir.io.anndata_files import read_h5ad
-from unstir.io.files import file_kind, read_bytes, read_text, reading
-from unstir.models.nmf.observed import unmasked
+from unstir.io.anndata_files import open_anndata
+from unstir.io.files import file_kind, read_bytes, reading
+from unstir.io.matrix_market import has_10x_names, read_10x, read_market
+from unstir.io.on_disk import RowsOnDisk
+from unstir.models.nmf.limits import check_shape
+from unstir.models.nmf.matrices import (
+    by_chunks,
+    canonical,
+    stored,
+    transposed,
+    unmasked,
+    with_entries,
+)
 
 
 class Labelled(NamedTuple):
@@ -24,53 +36,66 @@ class Labelled(NamedTuple):
     columns: pd.Index
 
     def transposed(self) -> "Labelled":
-        return Labelled(self.values.T, self.columns, self.rows)
+        return Labelled(transposed(canonical(self.values)), self.columns, self.rows)
 
 
 def labelled(data: Any, layer: str | None = None, source: object = "The matrix") -> Labelled:
     """From a data frame, AnnData, or any matrix, whose rows and columns are then counted from 1."""
     rows = columns = None
-    if hasattr(data, "obs_names"):
-        if data.X is None if layer is None else layer not in data.layers:
-            layers = listing(data.layers) or "none"
-            wanted = "X" if layer is None else f"layer {layer!r}"
-            raise InputError(f"{source} has no {wanted}; its layers are: {layers}.")
-        data, rows, columns = (
-            data.X if layer is None else data.layers[layer],
-            data.obs_names,
-            data.var_names,
-        )
+    if hasattr(data, "layers") and not isinstance(data, pd.DataFrame):
+        data, rows, columns = _layer_of(data, layer, source), data.obs.index, data.var.index
     elif layer is not None:
         raise InputError(f"{source} has no layers; only AnnData does.")
     elif isinstance(data, Labelled):
         data, rows, columns = data
     elif isinstance(data, pd.DataFrame):
-        if text := [
-            name for name, kind in data.dtypes.items() if not pd.api.types.is_numeric_dtype(kind)
-        ]:
-            raise InputError(f"{source} has columns that are not numeric: {listing(text)}.")
+        is_number = data.dtypes.map(pd.api.types.is_numeric_dtype).to_numpy(bool)
+        if not is_number.all():
+            text = listing(data.columns[~is_number])
+            raise InputError(f"{source} has columns that are not numeric: {text}.")
         data, rows, columns = data.to_numpy(float, na_value=np.nan), data.index, data.columns
-    values = data.tocsr() if sparse.issparse(data) else np.asarray(unmasked(data))
+    check_shape(getattr(data, "shape", ()), source)
+    values = data[:] if isinstance(data, RowsOnDisk) else data
+    values = values if sparse.issparse(values) else np.asarray(unmasked(values))
     if values.ndim != 2 or values.dtype.kind not in "biuf" or not min(values.shape):
         raise InputError(
             f"{source} must be a table of real numbers, not {values.dtype} of shape {values.shape}."
         )
     if rows is None:
         rows, columns = map(counted, values.shape)
-    matrix = Labelled(values, rows, columns)
+    matrix = Labelled(canonical(values), rows, columns)
     _refuse_infinite(matrix, source)
     return matrix
 
 
+def _layer_of(data: Any, layer: str | None, source: object) -> Any:
+    if (matrix := data.X if layer is None else data.layers.get(layer)) is None:
+        wanted = "X" if layer is None else f"layer {layer!r}"
+        layers = listing(data.layers) or "none"
+        raise InputError(f"{source} has no {wanted}; its layers are: {layers}.")
+    return matrix
+
+
 def _refuse_infinite(matrix: Labelled, source: object) -> None:
-    values = matrix.values
-    if np.isinf(values.data if sparse.issparse(values) else values).any():
-        entries = sparse.coo_array(values)
+    if by_chunks(lambda chunk: np.isinf(chunk).any(), stored(matrix.values)).any():
+        entries = sparse.coo_array(matrix.values)
         row, column = (axis[np.isinf(entries.data).argmax()] for axis in entries.coords)
         raise InputError(
             f"{source}: row {matrix.rows[row]!r}, column {matrix.columns[column]!r} is infinite; "
             "leave the cell empty to have it treated as missing."
         )
+
+
+def narrowed(matrix: Labelled) -> Labelled:
+    """Sparse counts in one or two bytes each, as the fit holds them, so that it needs no copy."""
+    values = matrix.values
+    if not sparse.issparse(values) or values.data.min(initial=0) != 0:
+        return matrix
+    if (largest := values.data.max(initial=0)) < 1 << 16:
+        narrow = values.data.astype(np.min_scalar_type(int(largest)))
+        if np.array_equal(narrow, values.data):
+            return matrix._replace(values=with_entries(values, narrow))
+    return matrix
 
 
 def read_matrix(
@@ -84,30 +109,28 @@ def read_matrix(
     path = Path(path)
     kind = file_kind(path)
     if kind == ".h5ad":
-        data = read_h5ad(path)
+        data = open_anndata(path)
     elif kind == ".npy":
-        with reading(path, "a NumPy array"):
-            data = np.load(io.BytesIO(read_bytes(path)) if path.suffix.lower() != kind else path)
-    elif kind == ".mtx":
-        data = _read_market(path)
-    else:
+        data = _read_array(path)
+    elif kind != ".mtx":
         data = read_measurements(path, row_names)
+        pa.default_memory_pool().release_unused()  # it holds twice the table's size
+    elif has_10x_names(path):
+        values, features, barcodes = read_10x(path)
+        data = Labelled(values, features.symbols, barcodes)
+    else:
+        data = read_market(path)
     return labelled(data, layer, path)
 
 
-def _read_market(path: Path) -> Any:
-    """Names come from the features and barcodes files that 10x puts beside the matrix."""
-    from scipy.io import mmread
-
-    with reading(path, "Matrix Market"):
-        values = mmread(io.BytesIO(read_bytes(path)), spmatrix=False)
-    prefix, names = path.name.partition("matrix.mtx")[0], []
-    for stems, length in zip((("features", "genes"), ("barcodes",)), values.shape, strict=True):
-        files = [
-            path.with_name(f"{prefix}{stem}.tsv{end}") for stem in stems for end in ("", ".gz")
-        ]
-        lines = next((read_text(file).splitlines() for file in files if file.is_file()), [])
-        if len(lines) != length:
-            return values
-        names.append(pd.Index([line.split("\t")[:2][-1] for line in lines]))
-    return Labelled(values, *names)
+def _read_array(path: Path) -> Array:
+    """`np.load` would set aside all the memory that the header claims."""
+    content, header = read_bytes(path), np.lib.format
+    with reading(path, "a NumPy array"):
+        stream = io.BytesIO(content)
+        is_first = header.read_magic(stream) == (1, 0)
+        read = header.read_array_header_1_0 if is_first else header.read_array_header_2_0
+        shape, _, dtype = read(stream)
+        if math.prod(shape) * dtype.itemsize > len(content):
+            raise InputError(f"{path} claims the shape {shape}, more than it holds.")
+        return np.asarray(np.load(io.BytesIO(content)))

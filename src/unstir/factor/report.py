@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from unstir.engine.passes import evenly_spaced
 from unstir.factor import plots
 from unstir.factor.analysis import Factorisation
 from unstir.report.page import Page
@@ -28,12 +29,12 @@ def build_report(result: Factorisation, name: str) -> Page:
         f"{rank} component{'s' * (rank > 1)} in {n_rows:,} rows and {n_columns:,} columns. "
         f"The noise is taken to be {_NOISES[model.family_]}.",
     )
+    rank_is = "chosen" if model.n_components is None else "given"
+    noise_is = "chosen" if model.family == "auto" else "given"
     page.facts(
         {
-            f"Rank ({'chosen' if model.n_components is None else 'given'})": rank,
-            f"Noise ({'chosen' if model.family == 'auto' else 'given'})": model.family_.replace(
-                "_", " "
-            ),
+            f"Rank ({rank_is})": rank,
+            f"Noise ({noise_is})": model.family_.replace("_", " "),
             "Dispersion": model.dispersion_,
             "Price of a component": model.component_penalty_,
             "Sweeps": model.n_iter_,
@@ -41,14 +42,7 @@ def build_report(result: Factorisation, name: str) -> Page:
         }
     )
     _components(page, result)
-    page.section(
-        "Weights",
-        "How much of each component each row holds, in the input's order."
-        + " Evenly spaced rows are shown." * (n_rows > len(plots.spread_rows(n_rows))),
-    )
-    figure, (ax,) = panels(size=(11, min(1.3 + 0.2 * rank, 8)))
-    plots.plot_weights(result, ax)
-    page.figure(figure, "Heat map of the weights")
+    _weights(page, result)
     _evidence(page, result)
     _residuals(page, result)
     return page
@@ -84,6 +78,18 @@ def _components(page: Page, result: Factorisation) -> None:
         )
 
 
+def _weights(page: Page, result: Factorisation) -> None:
+    n_rows, rank = result.weights.shape
+    page.section(
+        "Weights",
+        "How much of each component each row holds, in the input's order."
+        + " Evenly spaced rows are shown." * (n_rows > plots.MOST_ROWS),
+    )
+    figure, (ax,) = panels(size=(11, min(1.3 + 0.2 * rank, 8)))
+    plots.plot_weights(result, ax)
+    page.figure(figure, "Heat map of the weights")
+
+
 def _evidence(page: Page, result: Factorisation) -> None:
     page.section(
         "Evidence for the rank",
@@ -106,9 +112,8 @@ def _residuals(page: Page, result: Factorisation) -> None:
         "spread is 1, or a little less, at every level.",
     )
     n_rows, n_columns = result.matrix.values.shape
-    mean, residuals = result.residuals(plots.spread_rows(n_rows, 300))
-    shown = plots.spread_rows(n_columns, 500)
+    mean, residuals = result.residuals(evenly_spaced(n_rows, 300), evenly_spaced(n_columns, 500))
     figure, (left, right) = panels(2, 2, (5.5, 3.5))
-    plots.plot_residuals(residuals[:, shown], left)
-    plots.plot_spread(mean[:, shown], residuals[:, shown], right)
+    plots.plot_residuals(residuals, left)
+    plots.plot_spread(mean, residuals, right)
     page.figure(figure, "Heat map of the residuals, and their spread against the fitted mean")

@@ -1,11 +1,11 @@
 """`SparseGLM`: the estimator."""
 
+import math
 import warnings
-from dataclasses import replace
+from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
-from scipy import optimize
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array
@@ -16,11 +16,11 @@ from unstir.engine.blocks import use_threads
 from unstir.engine.criteria import price
 from unstir.engine.families import family_named
 from unstir.errors import InputError
-from unstir.models.glm.support import Fit, Regression
+from unstir.models.glm.rounds import MOST_FITTED, solve
+from unstir.models.glm.support import Regression
 
 _USUAL_LINKS = {"gaussian": "identity", "binomial": "logit"}
-_MOST_BACKWARD = 100  # predictors from which a second search starts by dropping
-_MOST_ROUNDS = 10  # of estimating the dispersion and searching again
+_MOST_ENTRIES = 10**9  # the fit holds three copies
 
 
 class SparseGLM(RegressorMixin, BaseEstimator):  # type: ignore[misc]
@@ -82,58 +82,36 @@ class SparseGLM(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
     def fit(self, X: Array, y: Array, sample_weight: Array | None = None) -> Self:
         """Whole-number weights count as repeats of a row; others as relative precisions."""
+        if (size := math.prod(getattr(X, "shape", ()))) > _MOST_ENTRIES:
+            raise InputError(f"X has {size:,} entries; the limit is {_MOST_ENTRIES:,}.")
         X, y = validate_data(self, X, y, dtype=np.float64, multi_output=True, y_numeric=True)
         weights = _checked_weights(sample_weight, len(X))
         used = weights > 0
-        X, responses, weights = (
-            X[used],
-            np.array(y, float).reshape(len(y), -1)[used].T,
-            weights[used],
-        )
+        responses, weights = np.array(y, float).reshape(len(y), -1)[used].T, weights[used]
         kind = family_named(self.family)
         link = self.link or _USUAL_LINKS.get(kind.name, "log")
         self._family = kind(1.0 if self.dispersion is None else self.dispersion, link)
         self._family.check(responses)
         n = weights.sum() if (weights == np.rint(weights)).all() else len(weights)
         self.penalty_ = price(self.penalty, n, X.shape[1])
+        if not self.penalty_ and X.shape[1] > MOST_FITTED:
+            raise InputError(f"More than {MOST_FITTED:,} predictors need a penalty above 0.")
 
         is_bounded = self.positive and link == "identity" and kind.power > 0
-        centre = np.average(X, 0, weights) * (self.fit_intercept and not is_bounded)
-        scale = np.sqrt(np.average((X - centre) ** 2, 0, weights))
-        scale[scale <= 1e-12 * np.abs(centre)] = np.inf  # a constant adds nothing to an intercept
-        n_kept = int(self.fit_intercept)
-        predictors = np.vstack([np.ones((n_kept, len(X))), ((X - centre) / scale).T])
-        is_signed = np.r_[[not is_bounded] * n_kept, [not self.positive] * X.shape[1]].astype(bool)
-        cap = X.shape[1] if X.shape[1] < n - n_kept else int(n // 2)
-
-        is_linear = kind.name == "gaussian" and link == "identity"
+        X, centre, scale = _standardised(X[used], weights, self.fit_intercept and not is_bounded)
         # Beside a large offset, the signal would pass for rounding error.
-        offsets = np.average(responses, 1, weights) * (is_linear and self.fit_intercept)
-        responses = responses - offsets[:, None]
-        if is_linear and len(X) > 2 * (len(predictors) + len(responses)):
-            # A few rotated rows have all the same sums of squares.
-            stacked = np.vstack([predictors, responses]) * np.sqrt(weights)
-            root = np.transpose(np.linalg.qr(stacked.T, "r"))
-            predictors, responses = np.split(root, [len(predictors)])
-            weights = np.ones(len(root))
-
-        results = []
+        offsets = np.average(responses, 1, weights) * (
+            self._family.is_linear and self.fit_intercept
+        )
+        is_free = self.dispersion is None and kind.has_dispersion()
         with use_threads():
-            for group in [responses] if self.grouped else responses[:, None]:
-                problem = Regression(
-                    predictors,
-                    group,
-                    np.tile(weights, (len(group), 1)),
-                    self._family,
-                    is_signed,
-                    n_kept,
-                    self.penalty_ * len(group),
-                    cap,
-                    self.max_iter,
-                )
-                results.append(self._solve(problem, weights, n))
-        fits, dispersions, objectives, rounds = zip(*results, strict=True)
-        coefficients = np.vstack([fit.coefficients for fit in fits])
+            problems = self._problems(X, responses - offsets[:, None], weights, n, is_bounded)
+            outcomes = [solve(problem, n, is_free) for problem in problems]
+        fits, dispersions, objectives, rounds = zip(*outcomes, strict=True)
+        coefficients, n_kept = (
+            np.vstack([fit.coefficients for fit in fits]),
+            int(self.fit_intercept),
+        )
         slopes = coefficients[:, n_kept:] / scale
         intercepts = offsets + coefficients[:, :n_kept].sum(axis=1) - slopes @ centre
         shown = slice(None) if y.ndim == 2 else 0
@@ -157,63 +135,42 @@ class SparseGLM(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         tags.target_tags.positive_only = str(self.family).lower() != "gaussian"
         return tags
 
-    def _solve(
-        self, problem: Regression, weights: Array, n: float
-    ) -> tuple[Fit, Array, float, int]:
-        """Search from no predictors and from all, and again whenever the dispersion changes."""
-        everything = frozenset(range(problem.n_kept, len(problem.predictors)))
-        starts = [problem.fit(everything)] if not problem.price else [problem.fit(frozenset())]
-        if problem.price and (self.positive or len(everything) <= min(n / 2, _MOST_BACKWARD)):
-            full = problem.fit(everything)
-            live = everything & set(np.flatnonzero(full.coefficients.any(axis=0)).tolist())
-            if len(live) <= min(problem.cap, n / 2, _MOST_BACKWARD):
-                starts.append(full._replace(support=live))
-        best, dispersions = starts[-1], np.full(len(problem.responses), problem.family.dispersion)
-        low, high = problem.family.dispersion_range
-        is_free = self.dispersion is None and low < high
-        for rounds in range(1, _MOST_ROUNDS + 1):
-            previous = dispersions
-            if is_free:
-                dispersions = _reweigh(problem, best, weights, n)
-                if rounds > 1 and np.allclose(dispersions, previous, rtol=1e-5, atol=0):
-                    best = problem.fit(best.support, best.coefficients)
-                    break
-            fits = [problem.fit(start.support, start.coefficients) for start in starts]
-            best = min(map(problem.search, fits) if problem.price else fits, key=problem.objective)
-            starts = [best]
-            if not is_free:
-                break
-        return best, dispersions, problem.objective(best), rounds
+    def _problems(
+        self, X: Array, responses: Array, weights: Array, n: float, is_bounded: bool
+    ) -> Iterator[Regression]:
+        """One for each group of responses, from standardised predictors."""
+        n_kept, n_candidates = int(self.fit_intercept), X.shape[1]
+        predictors = np.vstack([np.ones((n_kept, len(X))), X.T])
+        is_signed = np.array([not is_bounded] * n_kept + [not self.positive] * n_candidates)
+        cap = n_candidates if n_candidates < n - n_kept else int(n // 2)
+        if self._family.is_linear and len(X) > 2 * (len(predictors) + len(responses)):
+            # A few rotated rows have all the same sums of squares.
+            stacked = np.vstack([predictors, responses]) * np.sqrt(weights)
+            root = np.transpose(np.linalg.qr(stacked.T, "r"))
+            predictors, responses = np.split(root, [len(predictors)])
+            weights = np.ones(len(root))
+        for group in [responses] if self.grouped else responses[:, None]:
+            yield Regression(
+                predictors,
+                group,
+                np.tile(weights, (len(group), 1)),
+                self._family,
+                is_signed,
+                n_kept,
+                self.penalty_ * len(group),
+                cap,
+                self.max_iter,
+            )
 
 
-def _reweigh(problem: Regression, fit: Fit, weights: Array, n: float) -> Array:
-    """Set the dispersion at which Pearson's statistic equals its degrees of freedom."""
-    family = problem.family
-    mean = family.mean_of(fit.coefficients @ problem.predictors)
-    mean = np.maximum(mean, 1e-10) if family.power else mean
-    squares = weights * (problem.responses - mean) ** 2
-    freedom = np.maximum(n - np.count_nonzero(fit.coefficients, axis=1), 1)
-    low, high = family.dispersion_range
-    if high == np.inf:  # a plain scale, which each response's weights can carry
-        shape = family.variance(mean)
-        least = 1e-12 * (weights * mean**2 / shape).sum(axis=1) / n + 1e-100
-        dispersions: Array = np.maximum((squares / shape).sum(axis=1) / freedom, least)
-        problem.weights = weights / dispersions[:, None]
-        return dispersions
-
-    def excess(dispersion: float) -> float:
-        variance = replace(family, dispersion=dispersion).variance(mean)
-        return float((squares / variance).sum() - freedom.sum())
-
-    root = (
-        low
-        if excess(low) <= 0
-        else high
-        if excess(high) >= 0
-        else optimize.brentq(excess, low, high)
-    )
-    problem.family = replace(family, dispersion=root)
-    return np.full(len(mean), root)
+def _standardised(X: Array, weights: Array, is_centred: bool) -> tuple[Array, Array, Array]:
+    """The predictors, their centres and their scales."""
+    centre = np.average(X, 0, weights) * is_centred
+    X = X - centre
+    scale = np.sqrt(np.einsum("np,np,n->p", X, X, weights) / weights.sum())
+    scale[scale <= 1e-12 * np.abs(centre)] = np.inf  # a constant adds nothing to an intercept
+    X /= scale
+    return X, centre, scale
 
 
 def _checked_weights(sample_weight: Array | None, n_rows: int) -> Array:

@@ -68,7 +68,7 @@ class Regression:
     def _start(self, parts: Array, near: Array | None) -> Array | None:
         """For each response the best of: the last fit, least squares, and a constant."""
         family = self.family
-        if isinstance(family, Gaussian) and family.link == "identity":
+        if family.is_linear:
             return np.zeros((len(self.responses), len(parts)))
         safe = np.array([family.safe_mean(response) for response in self.responses])
         targets = family.link_of(safe), family.link_of(safe.mean(axis=1, keepdims=True)) + 0 * safe
@@ -105,9 +105,9 @@ class Regression:
 
     def _neighbours(self, fit: Fit, count: int, room: float = np.inf) -> Iterator[frozenset[int]]:
         inside, none = sorted(fit.support), len(self.predictors)
-        changes = sum(
-            self._forecast(fit, inside, r) for r in range(len(self.responses))
-        ) + np.zeros(())
+        changes = self._forecast(fit, inside, 0)
+        for response in range(1, len(self.responses)):
+            changes += self._forecast(fit, inside, response)
         changes[:-1] -= self.price
         changes[:, :-1] += self.price
         changes[:, [*range(self.n_kept), *inside]] = changes[-1, -1] = np.inf
@@ -143,10 +143,8 @@ class Regression:
         spreads = np.tile(lengths - (overlaps * stand_ins).sum(axis=0), (len(inside) + 1, 1))
         changes = np.zeros((len(inside) + 1, len(self.predictors) + 1))
         droppable = free >= self.n_kept
-        rows, variances = (
-            np.searchsorted(inside, free[droppable]),
-            np.diag(covariance)[droppable, None] + 1e-300,
-        )
+        rows = np.searchsorted(inside, free[droppable])
+        variances = np.diag(covariance)[droppable, None] + 1e-300
         lost = coefficients[free[droppable], None]
         scores[rows] += lost * stand_ins[droppable] / variances
         spreads[rows] += stand_ins[droppable] ** 2 / variances

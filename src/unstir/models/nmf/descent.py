@@ -2,15 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from unstir.engine.arrays import Array, kernel_ready
-from unstir.engine.families import Family, Gaussian
-from unstir.engine.products import relax, times
+from unstir.engine.arrays import Array, Matrix
+from unstir.engine.families import Family
+from unstir.engine.products import least_squares_step
 from unstir.engine.rows import BestSubset
-from unstir.models.nmf.observed import Factors, Observed, mapped
+from unstir.models.nmf.factors import Factors
+from unstir.models.nmf.matrices import margins
+from unstir.models.nmf.observed import Observed
 
 # Takes the other factor and a start, both with a row for each component. Returns the improved
 # factor and the objective there.
@@ -66,41 +69,34 @@ def alternate(
 
 def _pushed(new: Array, old: Array, push: float) -> Array:
     """No entry is pushed all the way to zero, where a count's likelihood has a pole."""
-    return np.asarray(np.maximum(new + push * (new - old), 0.3 * new)) if push else new
+    if not push:
+        return new
+    ahead = new - old
+    ahead *= push
+    ahead += new
+    return np.asarray(np.maximum(ahead, 0.3 * new, out=ahead))
 
 
 def least_squares_steps(
-    observed: Observed,
+    both_ways: tuple[Matrix, Matrix],
     scales: tuple[Array, Array],
     n_fixed: int,
     variance: float = 1.0,
-    *,
-    rough: bool = False,
 ) -> tuple[Step, Step]:
-    """Steps on the sum of squares of the residual, with its rows and columns scaled.
+    """Steps on the sum of squares of the residual, with its rows and columns scaled."""
+    down, across = scales[0] ** 2, scales[1] ** 2
+    total = float(down @ margins(both_ways[0], np.square, down, across)[0])
 
-    `rough` steps on a large dense matrix use single precision, which doubles their speed.
-    """
-    values, columns = observed.rows.values, observed.columns.values
-    if rough and observed.is_large and isinstance(values, np.ndarray):
-        values, columns = (side.astype(np.float32, copy=False) for side in (values, columns))
-    across = (scales[1] ** 2).astype(values.dtype)
-    total = float(scales[0] ** 2 @ (mapped(values, np.square) @ across))
-
-    def step_on(matrix: Array, own: Array, other: Array, first: int) -> Step:
+    def step_on(matrix: Matrix, own: Array, other: Array, first: int) -> Step:
         def step(dictionary: Array, start: Array) -> tuple[Array, float]:
             weighted = dictionary * other
             gram = weighted @ dictionary.T
-            targets = kernel_ready(times(matrix, weighted.T).T, np.float64)
-            factor = np.array(start, np.float64, order="C")
-            relax(gram, targets, factor, first, 3)
-            explained = np.einsum("kn,kn->n", factor, 2 * targets - gram @ factor) @ own
-            return factor, (total - float(explained)) / variance
+            factor, explained = least_squares_step(matrix, weighted, gram, start, first, 3)
+            return factor, (total - float(explained @ own)) / variance
 
         return step
 
-    down, along = scales[0] ** 2, scales[1] ** 2
-    return step_on(values, down, along, 0), step_on(columns, along, down, n_fixed)
+    return step_on(both_ways[0], down, across, 0), step_on(both_ways[1], across, down, n_fixed)
 
 
 @dataclass
@@ -131,7 +127,7 @@ class Objective:
     def descend(self, factors: Factors, goal: float | None = None) -> Descent:
         """Sweep until the gain is below the tolerance, or a `goal` is seen to be out of reach."""
         least = self.tolerance * factors.rank * sum(self.observed.shape)
-        is_plain = isinstance(self.noise, Gaussian) and self.noise.link == "identity"
+        is_plain = self.noise.is_linear
 
         # On a large matrix a sweep is too dear to be made only to confirm that gains are dwindling.
         dwindled = least * self.observed.is_large * (1 if is_plain else 3)
@@ -148,8 +144,8 @@ class Objective:
         if any(self.entry_prices):
             descent = alternate(self._newton_steps(), factors, enough, self.max_iter, momentum=0.0)
         elif is_plain and not self.observed.rows.is_weighted:
-            scales = self.observed.scales(0)
-            steps = least_squares_steps(self.observed, scales, self.n_fixed, self.noise.dispersion)
+            matrices, scales = self.observed.both_ways(rough=False), self.observed.scales(0)
+            steps = least_squares_steps(matrices, scales, self.n_fixed, self.noise.dispersion)
             descent = alternate(steps, factors, enough, self.max_iter)
         else:
             # An early push is often undone, which a large matrix can ill afford.
@@ -179,6 +175,4 @@ class Objective:
             charge = self._entry_charge(dictionary, fit.weights.T) if side else 0.0
             return fit.weights.T, 2 * float(fit.objective.sum()) + charge
 
-        return (lambda parts, start: step_on(0, parts, start)), (
-            lambda weights, start: step_on(1, weights, start)
-        )
+        return partial(step_on, 0), partial(step_on, 1)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array, check_random_state
@@ -14,26 +15,23 @@ from unstir.engine.arrays import Array, Matrix
 from unstir.engine.blocks import use_threads
 from unstir.engine.criteria import price
 from unstir.engine.families import Family, Poisson, QuasiPoisson, family_named
+from unstir.engine.products import precision
 from unstir.engine.rows import BestSubset
 from unstir.errors import InputError
 from unstir.models.nmf.descent import Objective
 from unstir.models.nmf.evidence import Evidence, weigh
+from unstir.models.nmf.factors import Factors, unit_rows
+from unstir.models.nmf.limits import MOST_COMPONENTS, MOST_MADE_DENSE, check_shape
+from unstir.models.nmf.matrices import by_chunks, mapped, stored, unmasked
 from unstir.models.nmf.noise import NoiseChoice
-from unstir.models.nmf.observed import (
-    Factors,
-    Observed,
-    Rows,
-    mapped,
-    present,
-    rows_of,
-    stored,
-    unmasked,
-)
+from unstir.models.nmf.observed import Observed
 from unstir.models.nmf.price import RankPrice
 from unstir.models.nmf.search import Search
-from unstir.models.nmf.start import given_start, unit_rows
+from unstir.models.nmf.start import given_start
+from unstir.models.nmf.weighted_rows import Rows, rows_of
 
 _MOST_NEGATIVE = 0.3  # share of the sum of squares; noise around zero alone would hold a half
+_MOST_AFRESH = 100_000  # entries; up to here W is found just as `transform` finds it
 
 
 class BestRankNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
@@ -149,7 +147,7 @@ class BestRankNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         """
         rows = self._rows(X, entry_weights, reset=True)
         start = self._fit(rows, W, H)
-        return self._weights(rows, start if np.prod(rows.values.shape) > 100_000 else None)
+        return self._weights(rows, start if np.prod(rows.values.shape) > _MOST_AFRESH else None)
 
     def transform(self, X: Matrix, *, entry_weights: Array | None = None) -> Array:
         """The weights of the learned components in each row."""
@@ -166,23 +164,26 @@ class BestRankNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         check_is_fitted(self)
         return np.asarray(self.unit_**2 * self.noise_.variance(np.asarray(mean) / self.unit_))
 
-    def evidence(self, X: Matrix, *, entry_weights: Array | None = None) -> Evidence:
-        """The objective at nearby ranks and each component's worth, for the X that was fitted."""
+    def evidence(
+        self, X: Matrix, *, W: Array | None = None, entry_weights: Array | None = None
+    ) -> Evidence:
+        """The objective at nearby ranks and each component's worth, for the X that was fitted.
+
+        Its weights `W` are found again unless they are given.
+        """
         check_is_fitted(self)
         rows = self._rows(X, entry_weights, reset=False)
         with use_threads():
             observed, n_fixed = self._observed(rows), self._price.n_fixed
-            parts = self.components_[:, observed.used_columns]
             varying = self.components_ @ observed.background == 0
-            weights = self._weights(rows)[observed.used_rows] / self.unit_
+            W = self._weights(rows) if W is None else _factor(W, "W", 0, observed.given_shape[0])
+            factors = observed.taken(Factors(W, self.components_).only(varying))
             sweeps = 8 if observed.is_large else 40
             objective = Objective(
                 observed, self.noise_, n_fixed, self.tol, sweeps, (self.penalty_w_, self.penalty_h_)
             )
-            found = weigh(
-                objective, self._price, Factors(weights, parts).only(varying), self._generator()
-            )
-        worth = np.full(len(parts), np.nan)
+            found = weigh(objective, self._price, factors, self._generator())
+        worth = np.full(self.n_components_, np.nan)
         worth[varying] = found.worth
         return Evidence(found.ranks + (~varying).sum(), found.objectives, worth)
 
@@ -199,6 +200,11 @@ class BestRankNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         return np.random.default_rng(check_random_state(self.random_state).randint(1 << 31))
 
     def _rows(self, X: Matrix, entry_weights: Array | None, reset: bool) -> Rows:
+        check_shape(getattr(X, "shape", ()))
+        if self.link != "identity" and sparse.issparse(X) and np.prod(X.shape) > MOST_MADE_DENSE:
+            raise InputError(
+                f"A link makes the matrix dense, which limits it to {MOST_MADE_DENSE:,} entries."
+            )
         X = validate_data(
             self,
             unmasked(X),
@@ -220,29 +226,19 @@ class BestRankNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         return unit_rows(fixed)
 
     def _observed(self, rows: Rows) -> Observed:
-        values = stored(rows.values)
-        if values.min(initial=0) < 0:
-            below = np.minimum(values, 0, dtype=float)
-            if (share := below @ below / np.square(values, dtype=float).sum()) > _MOST_NEGATIVE:
-                raise InputError(
-                    f"Negative values in data hold {share:.0%} of the sum of squares, too much to "
-                    f"be noise (the lowest is {values.min():g}); give the values as measured, not "
-                    "centred or as log ratios, and leave missing ones empty."
-                )
+        _refuse_centred(stored(rows.values))
         is_scale_free = True
         if self.family != "auto":
             kind = family_named(self.family)
-            kind(link=self.link).check(present(rows))
-            is_scale_free = kind.dispersion_range[1] == np.inf
+            kind(link=self.link).check(rows.present())
+            is_scale_free = kind.is_scale_free()
         is_plain, fixed = self.link == "identity", self._fixed()
+        is_searched = self.n_components is None and self.max_components != 1
         return Observed(
             rows,
             rescale=is_plain and is_scale_free,
             drop_empty=is_plain,
-            drop_constant=is_plain
-            and self.n_components is None
-            and self.max_components != 1
-            and not len(fixed),
+            drop_constant=is_plain and is_searched and not len(fixed),
             kept_columns=np.asarray(fixed.any(axis=0)),
         )
 
@@ -254,9 +250,8 @@ class BestRankNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         kind = family_named(self.family)
         if self.dispersion is None:
             return NoiseChoice((kind,), self.link)
-        return NoiseChoice(
-            (kind,), self.link, kind(self.dispersion).dispersion * observed.unit ** (kind.power - 2)
-        )
+        in_units = kind(self.dispersion).dispersion * observed.unit ** (kind.power - 2)
+        return NoiseChoice((kind,), self.link, in_units)
 
     def _ranks(self, observed: Observed, n_fixed: int, n_started: int) -> range:
         lowest = max(n_fixed, 1)
@@ -272,6 +267,9 @@ class BestRankNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
             highest = self.max_components - int(observed.background.any())
         else:
             highest = max(min(observed.shape) + n_fixed, n_started)
+        if lowest > MOST_COMPONENTS:
+            raise InputError(f"The rank may be at most {MOST_COMPONENTS:,}, not {lowest:,}.")
+        highest = min(highest, MOST_COMPONENTS)
         if n_started > highest:
             raise InputError(
                 f"The start has {n_started} components, but at most {highest} are allowed."
@@ -295,7 +293,7 @@ class BestRankNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         self, observed: Observed, noise: Family, W: Array | None, H: Array | None, fixed: Array
     ) -> Factors | None:
         if W is not None:
-            W = _factor(W, "W", 0, len(observed.used_rows))[observed.used_rows] / observed.unit
+            W = _factor(W, "W", 0, observed.given_shape[0])[observed.used_rows] / observed.unit
         if H is not None:
             H = _factor(H, "H", 1, self.n_features_in_)[:, observed.used_columns]
         if W is not None and H is not None and W.shape[1] != len(H):
@@ -324,32 +322,30 @@ class BestRankNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
     def _record(self, search: Search) -> Array:
         """Set the fitted attributes, and return W."""
         observed, objective = search.observed, search.objective
-        weights, self.components_ = _in_order(observed.restored(search.factors), objective.n_fixed)
+        weights, self.components_ = observed.restored(search.factors).in_order(objective.n_fixed)
         self.n_components_ = len(self.components_)
         self.noise_, self.unit_ = objective.noise, observed.unit
         shown = self.noise_
         if isinstance(shown, Poisson) and self.unit_ != 1:
             shown = QuasiPoisson()
-        is_scale = shown.dispersion_range[1] == np.inf
-        self.family_ = shown.name
-        self.dispersion_ = shown.dispersion * (self.unit_ ** (2 - shown.power) if is_scale else 1)
+        scale = self.unit_ ** (2 - shown.power) if shown.is_scale_free() else 1
+        self.family_, self.dispersion_ = shown.name, shown.dispersion * scale
         self.objective_, self.objective_trace_ = search.trace[-1], np.array(search.trace)
-        self.moves_, self.n_iter_, self.converged_ = (
-            search.moves,
-            objective.n_sweeps,
-            search.converged,
-        )
+        self.moves_, self.converged_ = search.moves, search.converged
+        self.n_iter_ = objective.n_sweeps
         self.penalty_w_, self.penalty_h_ = objective.entry_prices
         self.component_penalty_ = search.price.of(search.factors.rank)
-        self._price, self._dtype = search.price, observed.rows.values.dtype
+        self._price, self._dtype = search.price, precision(observed.rows.values)
         if not self.converged_:
             message = f"The fit was still improving after {self.max_iter} sweeps; raise max_iter."
             warnings.warn(message, ConvergenceWarning, stacklevel=4)
         return weights
 
     def _weights(self, rows: Rows, start: Array | None = None) -> Array:
-        values = mapped(rows.values, lambda x: np.divide(x, self.unit_, dtype=self._dtype))
-        is_quadratic = self.noise_.power == 0 and self.link == "identity" and not self.penalty_w_
+        values = rows.values
+        if self.unit_ != 1 or precision(values) != self._dtype:
+            values = mapped(values, lambda x: np.divide(x, self.unit_, dtype=float), self._dtype)
+        is_quadratic = self.noise_.is_linear and not self.penalty_w_
         fit = replace(rows, values=values).solve(
             self.components_,
             self.noise_,
@@ -361,6 +357,22 @@ class BestRankNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         return fit.weights * self.unit_
 
 
+def _refuse_centred(values: Array) -> None:
+    def squares(chunk: Array) -> tuple[float, float]:
+        chunk = chunk.astype(float, copy=False)
+        below = np.minimum(chunk, 0)
+        return float(below @ below), float(chunk @ chunk)
+
+    if (lowest := by_chunks(np.min, values).min(initial=0)) < 0:
+        below, whole = by_chunks(squares, values).sum(axis=0)
+        if below > _MOST_NEGATIVE * whole:
+            raise InputError(
+                f"Negative values in data hold {below / whole:.0%} of the sum of squares, too much "
+                f"to be noise (the lowest is {lowest:g}); give the values as measured, not "
+                "centred or as log ratios, and leave missing ones empty."
+            )
+
+
 def _factor(values: Array, name: str, axis: int, length: int) -> Array:
     factor: Array = check_array(values, dtype=float, input_name=name)
     if factor.shape[axis] != length:
@@ -369,12 +381,3 @@ def _factor(values: Array, name: str, axis: int, length: int) -> Array:
     if factor.min() < 0:
         raise InputError(f"{name} must not hold negative values.")
     return factor
-
-
-def _in_order(factors: Factors, n_fixed: int) -> Factors:
-    """Parts of unit length; after the fixed ones, the largest contribution first."""
-    weights = factors.weights * np.linalg.norm(factors.parts, axis=1)
-    parts = unit_rows(factors.parts)
-    amounts = weights.sum(axis=0) * parts.sum(axis=1)
-    order = np.r_[:n_fixed, n_fixed + np.argsort(-amounts[n_fixed:], kind="stable")]
-    return Factors(weights, parts).only(order)

@@ -5,11 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from unstir.engine.arrays import Array
+from unstir.engine.passes import evenly_spaced
 from unstir.models.nmf import moves
 from unstir.models.nmf.descent import Objective
-from unstir.models.nmf.observed import Factors
+from unstir.models.nmf.factors import Factors
+from unstir.models.nmf.leftover import leftover
 from unstir.models.nmf.price import RankPrice
-from unstir.models.nmf.residuals import leftover
 from unstir.models.nmf.start import lifted
 
 _BELOW, _ABOVE = 3, 2
@@ -36,36 +37,38 @@ def weigh(
     objective: Objective, price: RankPrice, factors: Factors, rng: np.random.Generator
 ) -> Evidence:
     observed, noise, n_fixed = objective.observed, objective.noise, objective.n_fixed
-    losses = {factors.rank: objective.value(factors)}
-    lower = higher = factors
+    chosen = objective.value(factors) + price.total(factors.rank)
+    values = {factors.rank: chosen}
+
+    def tried(proposal: Factors) -> Factors:
+        """Like a trial of the search, it ends once it gains little beside what it falls short."""
+        charge = price.total(proposal.rank)
+        descent = objective.descend(proposal, chosen - charge)
+        values[proposal.rank] = descent.trace[-1] + charge
+        return descent.factors
+
+    near = factors
     for _ in range(min(_BELOW, factors.rank - max(n_fixed, 1))):
-        proposal = moves.reductions(observed, noise, lower, n_fixed, 1)[0][1]
-        lower, trace, _ = objective.descend(lifted(observed, noise, proposal, n_fixed))
-        losses[lower.rank] = trace[-1]
+        proposal = moves.reductions(observed, noise, near, n_fixed, 1)[0][1]
+        near = tried(lifted(observed, noise, proposal, n_fixed))
+    near = factors
     for _ in range(min(_ABOVE, min(observed.shape) - factors.rank)):
-        rest = leftover(observed, noise, higher, 1, rng)
-        higher, trace, _ = objective.descend(moves.added(observed, noise, higher, rest, 1))
-        losses[higher.rank] = trace[-1]
-    ranks = sorted(losses)
-    objectives = [losses[rank] + price.total(rank) for rank in ranks]
-    return Evidence(np.array(ranks), np.array(objectives), _worth(objective, factors))
+        rest = leftover(observed, noise, near, 1, rng)
+        near = tried(moves.added(observed, noise, near, rest, 1))
+    ranks, objectives = np.transpose(sorted(values.items()))
+    return Evidence(ranks.astype(int), objectives, _worth(objective, factors))
 
 
 def _worth(objective: Objective, factors: Factors) -> Array:
     """From evenly spaced rows, if the matrix is large."""
     n_rows, n_columns = objective.observed.shape
-    chosen = np.linspace(0, n_rows - 1, min(n_rows, max(_SAMPLE_ENTRIES // n_columns, 200))).astype(
-        int
-    )
+    chosen = evenly_spaced(n_rows, max(_SAMPLE_ENTRIES // n_columns, 200))
     rows = objective.observed.rows.only(chosen)
 
     def loss(without: int) -> float:
         allowed = np.arange(factors.rank) != without
-        return float(
-            rows.solve(
-                factors.parts, objective.noise, None, allowed=allowed, tolerance=0.01
-            ).objective.sum()
-        )
+        fit = rows.solve(factors.parts, objective.noise, None, allowed=allowed, tolerance=0.01)
+        return float(fit.objective.sum())
 
     rises = np.array([loss(gone) for gone in range(factors.rank)]) - loss(-1)
     return np.asarray(2 * np.maximum(rises, 0) * n_rows / len(chosen))

@@ -5,8 +5,9 @@ from scipy import optimize
 
 from unstir.engine.arrays import Array
 from unstir.engine.families import Family
-from unstir.models.nmf.observed import Factors, Observed
-from unstir.models.nmf.residuals import Leftover
+from unstir.models.nmf.factors import Factors
+from unstir.models.nmf.leftover import Leftover
+from unstir.models.nmf.observed import Observed
 from unstir.models.nmf.start import larger_halves
 
 
@@ -33,10 +34,8 @@ def split(factors: Factors, leftover: Leftover, n_fixed: int) -> Factors:
     )
     chosen = int(overlap.argmax())
     tilt = 0.5 * np.tanh(right / (np.sqrt(np.mean(right**2)) + 1e-30))
-    weights, parts = (
-        np.hstack([weights, weights[:, [chosen]] / 2]),
-        np.vstack([parts, parts[chosen] * (1 + tilt)]),
-    )
+    weights = np.hstack([weights, weights[:, [chosen]] / 2])
+    parts = np.vstack([parts, parts[chosen] * (1 + tilt)])
     weights[:, chosen] /= 2
     if chosen >= n_fixed:
         parts[chosen] *= 1 - tilt

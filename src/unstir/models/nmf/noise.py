@@ -9,7 +9,9 @@ from scipy import optimize
 from unstir.engine.arrays import Array, dense
 from unstir.engine.families import Family, Gamma, Gaussian, NegativeBinomial, Poisson, QuasiPoisson
 from unstir.engine.jit import lean_kernel
-from unstir.models.nmf.observed import Factors, Observed
+from unstir.engine.passes import evenly_spaced
+from unstir.models.nmf.factors import Factors
+from unstir.models.nmf.observed import Observed
 
 _SAMPLE_ENTRIES = 1 << 17
 _LEAST_NOISE = 1e-3  # of the signal; exact data would else reward fitting the solver's own error
@@ -17,11 +19,11 @@ _LEAST_MEAN = 0.02  # of an entry's typical size
 _LEAD = 0.01  # in score per entry, that a family needs over those listed before it
 
 
-def steadied(observed: Observed, mean: Array, rows: slice | Array) -> Array:
+def steadied(mean: Array, row_level: Array, column_level: Array) -> Array:
     """Means from which to take variances. A fitted mean near zero is too uncertain for that."""
-    down = (_LEAST_MEAN * observed.row_level[rows]).astype(mean.dtype)
+    down = (_LEAST_MEAN * row_level).astype(mean.dtype)
     out = np.empty_like(mean)
-    _at_least_outer(mean, down, observed.column_level.astype(mean.dtype), out)
+    _at_least_outer(mean, down, column_level.astype(mean.dtype), out)
     return out
 
 
@@ -67,10 +69,14 @@ class NoiseChoice:
         """What to assume before there is a fit."""
         return self.families[0](self.dispersion or 1.0, self.link)
 
+    @property
+    def is_open(self) -> bool:
+        """Whether anything is left to estimate."""
+        return self.dispersion is None and self.families[-1].has_dispersion()
+
     def estimate(self, observed: Observed, factors: Factors) -> Family:
         """The family whose variance best predicts the squared residuals."""
-        low, high = self.families[0].dispersion_range
-        if self.dispersion or (len(self.families) == 1 and low == high):
+        if not self.is_open:
             return self.first
         sample = self._sample(observed, factors)
         best, best_score = self.first, np.inf
@@ -84,28 +90,28 @@ class NoiseChoice:
 
     def _sample(self, observed: Observed, factors: Factors) -> _Sample:
         (n_rows, n_columns), rank = observed.shape, factors.rank
-        n_sampled = min(max(_SAMPLE_ENTRIES // n_columns, 64), n_rows)
-        rows = np.linspace(0, n_rows - 1, n_sampled).round().astype(int)
-        mean = self.first.mean_of(factors.weights[rows] @ factors.parts)
+        rows = evenly_spaced(n_rows, max(_SAMPLE_ENTRIES // n_columns, 64))
+        filled = min(observed.row_level.mean(), 1) if observed.is_counts else 1
+        columns = evenly_spaced(n_columns, int(_SAMPLE_ENTRIES / filled / len(rows)) + 1)
+        values = dense(observed.rows.values[rows][:, columns])
+        mean = self.first.mean_of(factors.weights[rows] @ factors.parts[:, columns])
         n_free = np.count_nonzero(factors.weights) + np.count_nonzero(factors.parts) - rank
         left = observed.n_entries - min(int(n_free), rank * (n_rows + n_columns - rank))
-        squares = (dense(observed.rows.values[rows]) - mean) ** 2 * (
-            observed.n_entries / max(left, 1)
-        )
+        squares = (values - mean) ** 2 * (observed.n_entries / max(left, 1))
+        steady = steadied(mean, observed.row_level[rows], observed.column_level[columns])
         weights = observed.rows.weights_of(rows)
-        if weights is None or not weights.any():
-            weights = np.ones_like(mean)
+        if weights is None or not (weights := weights[:, columns]).any():
+            return _Sample(squares, mean, steady)
         used = weights > 0
-        return _Sample((squares * weights)[used], mean[used], steadied(observed, mean, rows)[used])
+        return _Sample((squares * weights)[used], mean[used], steady[used])
 
     def _fitted(self, kind: type[Family], sample: _Sample) -> Family:
-        low, high = kind.dispersion_range
-        if low == high:
-            return kind(low, self.link)
-        if high < np.inf:
+        if not kind.has_dispersion():
+            return kind(link=self.link)
+        if not kind.is_scale_free():
             found = optimize.minimize_scalar(
                 lambda log_dispersion: sample.score(kind(np.exp(log_dispersion))),
-                bounds=np.log([low, high]),
+                bounds=np.log(kind.dispersion_range),
                 options={"xatol": 0.02},
             )
             return kind(float(np.exp(found.x)), self.link)

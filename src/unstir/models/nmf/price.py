@@ -33,6 +33,11 @@ class RankPrice:
         """Roughly how much that gain varies from one draw of noise to the next, as a share."""
         return float(np.prod(self.shape, dtype=float) ** -0.25)
 
+    def crowding(self, rank: int) -> float:
+        """How much a fit raises the residuals' leading energy, by leaving them fewer dimensions."""
+        left = np.maximum(np.subtract(self.shape, rank * np.array(self.fills[::-1])), 1)
+        return float((np.sum(left**-0.5) / np.sum(np.power(self.shape, -0.5))) ** 2)
+
     def of(self, rank: int) -> float:
         return (_MARGIN + self.scatter) * self.edge(rank) if self.flat is None else self.flat
 

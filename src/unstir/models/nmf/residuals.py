@@ -1,51 +1,183 @@
-"""What a fit leaves over, and whether that holds more than noise."""
+"""A fit's residuals in standard deviations of the noise, by blocks of rows."""
 
 from collections.abc import Callable
-from functools import partial
-from itertools import takewhile
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import aslinearoperator
 
 from unstir.engine.arrays import Array, dense, kernel_ready
 from unstir.engine.blocks import map_items
 from unstir.engine.families import Family
-from unstir.engine.jit import lean_kernel
-from unstir.engine.products import leading_directions
+from unstir.engine.jit import inline, lean_kernel
+from unstir.engine.passes import even_blocks, stored_rows
+from unstir.engine.products import precision
+from unstir.models.nmf.factors import Factors
+from unstir.models.nmf.matrices import BLOCK_ENTRIES
 from unstir.models.nmf.noise import steadied
-from unstir.models.nmf.observed import Factors, Observed
+from unstir.models.nmf.observed import Observed
 
 _MOST_KEPT = 1 << 23
 _LARGEST = 6.0  # standard deviations; one wild entry is no component
+_SLACK = 3.0  # counts more than that, as a single one may be many deviations of a small mean
+_SUMMED_AT_ONCE = 1 << 22  # numbers in the results that wait to be added up
 
 
-class Leftover(NamedTuple):
-    """The leading singular pairs of the standardised residuals."""
+class Residuals:
+    """Standardised residuals, with wild ones drawn in. They are kept only if they are few.
 
-    energies: Array  # squared singular values: what a free rank-one term would gain
-    left: Array  # (n_rows, count)
-    right: Array  # (n_columns, count)
-    total: float  # the energy of all residuals
-    scrambled: float  # the leading energy once each residual has been given a random sign
-    spans: tuple[float, float]  # over how many neighbouring rows and columns the noise is shared
+    A row or column that is noisy enough to be a singular direction all by itself would hide the
+    shared ones, so it is scaled down, by `down` and `across`, to where it no longer is.
+    """
+
+    def __init__(self, observed: Observed, noise: Family, factors: Factors) -> None:
+        self._observed, self._noise, self._factors = observed, noise, factors
+        self._slack = _SLACK * observed.is_counts
+        self._kept: dict[int, Array] = {}
+        n_rows, n_columns = observed.shape
+        self.down, self.across = np.ones(n_rows, np.float32), np.ones(n_columns, np.float32)
+        self.blocks = self._blocks()
+        by_row = np.zeros(n_rows)
+
+        def measure(i: int) -> Array:
+            by_row[self.blocks[i]], by_column = self._energies(i)
+            return by_column
+
+        by_column = self.summed(measure, n_columns)
+        self.down = _damping(by_row, 1 + np.sqrt(n_rows / n_columns))
+        self.across = _damping(by_column, 1 + np.sqrt(n_columns / n_rows))
+        for i, residuals in self._kept.items():
+            residuals *= self.down[self.blocks[i], None]
+            residuals *= self.across
+
+    @property
+    def most_entries(self) -> int:
+        """That a block stores."""
+        return int(max(rows.stop - rows.start for rows in self.blocks)) * len(self.across)
+
+    def __getitem__(self, i: int) -> Any:
+        return self._kept[i] if self._kept else self.of_rows(self.blocks[i])
+
+    def with_flipped(self, i: int, signs: Array) -> tuple[Any, Any, float]:
+        """A block, the same with each entry times one of the `signs`, and its sum of squares."""
+        plain = self[i]
+        return plain, plain * signs[: plain.size].reshape(plain.shape), np.vdot(plain, plain)
+
+    def of_rows(self, rows: slice | Array) -> Array:
+        observed, noise, (weights, parts) = self._observed, self._noise, self._factors
+        dtype = precision(observed.rows.values)
+        mean = noise.mean_of(weights[rows].astype(dtype) @ parts.astype(dtype))
+        values = dense(observed.rows.values[rows])
+        if (entry_weights := observed.rows.weights_of(rows)) is not None:
+            values = mean + (values - mean) * np.sqrt(entry_weights, dtype=dtype)
+        variance = noise.variance(steadied(mean, observed.row_level[rows], observed.column_level))
+        out = np.empty(mean.shape, np.float32)
+        values, mean, variance = (kernel_ready(array, dtype) for array in (values, mean, variance))
+        down = -self.down[rows] if noise.link == "inverse" else self.down[rows]
+        _standardise(values, mean, variance, self._slack, down, self.across, out)
+        return out
+
+    def summed(self, work: Callable[[int], Array], size: int) -> Array:
+        """The sum over all blocks of a result that holds `size` numbers."""
+        groups = even_blocks(len(self.blocks), max(_SUMMED_AT_ONCE // size, 4))
+        results = (map_items(work, range(group.start, group.stop)) for group in groups)
+        return np.asarray(sum(result for group in results for result in group), float)
+
+    def _blocks(self) -> list[slice]:
+        return self._observed.rows.blocks()
+
+    def _energies(self, i: int) -> tuple[Array, Array]:
+        block = self.of_rows(self.blocks[i])
+        if len(self.down) * len(self.across) <= _MOST_KEPT:
+            self._kept[i] = block
+        return np.einsum("ij,ij->i", block, block), np.einsum("ij,ij->j", block, block)
 
 
-def standardised(
-    observed: Observed, noise: Family, factors: Factors, rows: slice, down: Array, across: Array
-) -> Array:
-    """Some rows' residuals in standard deviations, with wild ones drawn in, times two scales."""
-    dtype = observed.rows.values.dtype
-    mean = noise.mean_of(factors.weights[rows].astype(dtype) @ factors.parts.astype(dtype))
-    values = dense(observed.rows.values[rows])
-    if (weights := observed.rows.weights_of(rows)) is not None:
-        values = mean + (values - mean) * np.sqrt(weights)
-    variance = noise.variance(steadied(observed, mean, rows))
-    out = np.empty(mean.shape, np.float32)
-    values, mean, variance = (kernel_ready(array, dtype) for array in (values, mean, variance))
-    slack = 3.0 if observed.is_counts else 0.0
-    down = -down[rows] if noise.link == "inverse" else down[rows]
-    _standardise(values, mean, variance, slack, down, across, out)
-    return out
+class ThinResiduals(Residuals):
+    """Those of a matrix that is mostly zeros, without a visit to any zero.
+
+    The variance is taken to be a row's factor times a column's. A block is then a sparse matrix
+    less one of low rank. Only its stored entries get random signs; they are enlarged to make up
+    for the little energy of the rest.
+    """
+
+    def __init__(self, observed: Observed, noise: Family, factors: Factors) -> None:
+        level = observed.row_level.mean()
+        by_column = noise.variance(level * observed.column_level) / noise.variance(level)
+        self._per_spread = noise.variance(observed.row_level) ** -0.5, by_column**-0.5
+        self._columns = kernel_ready(factors.parts.T, np.float32)
+        super().__init__(observed, noise, factors)
+
+    @property
+    def most_entries(self) -> int:
+        starts = self._observed.rows.values.indptr
+        return int(max(starts[rows.stop] - starts[rows.start] for rows in self.blocks))
+
+    def __getitem__(self, i: int) -> Any:
+        return _difference(*self._pieces(i))
+
+    def with_flipped(self, i: int, signs: Array) -> tuple[Any, Any, float]:
+        pieces = stored, fitted, left, right = self._pieces(i)
+        seen = float(stored.data @ stored.data)
+        total = seen + float(np.vdot(left.T @ left, right.T @ right) - fitted @ fitted)
+        plain = _difference(*pieces)
+        stored.data *= signs[: stored.nnz] * np.float32(np.sqrt(max(total, 0) / (seen + 1e-30)))
+        return plain, stored, total
+
+    def _blocks(self) -> list[slice]:
+        values = self._observed.rows.values
+        entries = max(BLOCK_ENTRIES // 2, 20 * values.shape[1])
+        return even_blocks(values.shape[0], entries * values.shape[0] // values.nnz)
+
+    def _energies(self, i: int) -> tuple[Array, Array]:
+        stored, fitted, left, right = self._pieces(i)
+        stored.data = stored.data**2 - fitted**2
+        by_row = stored.sum(axis=1) + (left @ (right.T @ right) * left).sum(axis=1)
+        return by_row, stored.sum(axis=0) + (right @ (left.T @ left) * right).sum(axis=1)
+
+    def _pieces(self, i: int) -> tuple[Any, Array, Array, Array]:
+        """The residuals of the stored entries, their means, and the two factors of all means."""
+        rows = self.blocks[i]
+        values, columns, starts = stored_rows(self._observed.rows.values, rows, np.float32)
+        weights = kernel_ready(self._factors.weights[rows], np.float32)
+        down, across = self._per_spread[0][rows], self._per_spread[1]
+        residuals, fitted = np.empty((2, len(values)), np.float32)
+        _standardise_stored(
+            (values, columns, starts),
+            (weights, self._columns),
+            (down, across, self._slack),
+            (self.down[rows], self.across),
+            (residuals, fitted),
+        )
+        stored = sparse.csr_array(
+            (residuals, columns, starts.astype(np.int32)), (len(weights), len(across))
+        )
+        left = weights * (down * self.down[rows]).astype(np.float32)[:, None]
+        right = self._columns * (across * self.across).astype(np.float32)[:, None]
+        return stored, fitted, left, right
+
+
+def _difference(stored: Any, fitted: Array, left: Array, right: Array) -> Any:
+    values = sparse.csr_array((stored.data + fitted, stored.indices, stored.indptr), stored.shape)
+    return aslinearoperator(values) - aslinearoperator(left) @ aslinearoperator(right.T)
+
+
+def residuals_of(observed: Observed, noise: Family, factors: Factors) -> Residuals:
+    is_many = observed.shape[0] * observed.shape[1] > _MOST_KEPT
+    is_thin = is_many and observed.is_thin and noise.link == "identity"
+    return (ThinResiduals if is_thin else Residuals)(observed, noise, factors)
+
+
+def _damping(energies: Array, most: float) -> Array:
+    limit = most * energies.mean() + 1e-30
+    return np.asarray(np.sqrt(limit / np.maximum(energies, limit)), np.float32)
+
+
+@inline
+def _drawn_in(difference: float, per_spread: float, slack: float) -> float:
+    limit = np.float32(_LARGEST) + np.float32(slack) * per_spread
+    return max(min(difference * per_spread, limit), -limit)  # type: ignore[return-value]
 
 
 @lean_kernel
@@ -61,104 +193,26 @@ def _standardise(
     for i in range(out.shape[0]):
         for j in range(out.shape[1]):
             per_spread = np.float32(1) / np.sqrt(variance[i, j])
-            limit = np.float32(_LARGEST) + np.float32(slack) * per_spread
-            residual = (values[i, j] - mean[i, j]) * per_spread
-            out[i, j] = max(min(residual, limit), -limit) * down[i] * across[j]
+            residual = _drawn_in(values[i, j] - mean[i, j], per_spread, slack)
+            out[i, j] = residual * down[i] * across[j]
 
 
-class _Residuals:
-    """The standardised residuals by blocks of rows, kept only if they are few.
-
-    A row or column that is noisy enough to be a singular direction all by itself would hide the
-    shared ones, so it is scaled down to where it no longer is.
-    """
-
-    def __init__(self, observed: Observed, noise: Family, factors: Factors) -> None:
-        self._compute = partial(standardised, observed, noise, factors)
-        self.blocks = observed.rows.blocks()
-        self._kept: dict[int, Array] = {}
-        n_rows, n_columns = observed.shape
-        by_row = np.zeros(n_rows)
-        self.down, self.across = np.ones(n_rows, np.float32), np.ones(n_columns, np.float32)
-
-        def measure(i: int) -> Array:
-            residuals = self._compute(self.blocks[i], self.down, self.across)
-            if n_rows * n_columns <= _MOST_KEPT:
-                self._kept[i] = residuals
-            by_row[self.blocks[i]] = np.einsum("ij,ij->i", residuals, residuals)
-            return np.asarray(np.einsum("ij,ij->j", residuals, residuals))
-
-        by_column = self.summed(measure)
-        self.down = _damping(by_row, 1 + np.sqrt(n_rows / n_columns))
-        self.across = _damping(by_column, 1 + np.sqrt(n_columns / n_rows))
-        for i, residuals in self._kept.items():
-            residuals *= self.down[self.blocks[i], None]
-            residuals *= self.across
-
-    def __getitem__(self, i: int) -> Array:
-        return (
-            self._kept[i] if self._kept else self._compute(self.blocks[i], self.down, self.across)
-        )
-
-    def summed(self, work: Callable[[int], Array]) -> Array:
-        """A few blocks at a time, as each result is as long as a row."""
-        n = len(self.blocks)
-        groups = (map_items(work, range(i, min(i + 8, n))) for i in range(0, n, 8))
-        return np.asarray(sum(result for group in groups for result in group), float)
-
-
-def _damping(energies: Array, most: float) -> Array:
-    limit = most * energies.mean() + 1e-30
-    return np.asarray(np.sqrt(limit / np.maximum(energies, limit)), np.float32)
-
-
-def leftover(
-    observed: Observed, noise: Family, factors: Factors, count: int, rng: np.random.Generator
-) -> Leftover:
-    """The `count` leading directions of the residuals.
-
-    Random signs destroy structure but keep each entry's size. So they show how large a singular
-    value this noise makes by itself, even where the family describes it badly.
-    """
-    residuals, n_columns = _Residuals(observed, noise, factors), observed.shape[1]
-    blocks = residuals.blocks
-    signs = rng.choice(np.array([-1, 1], np.float32), 2 * blocks[0].stop * n_columns)
-    offsets, totals = rng.integers(len(signs) // 2, size=len(blocks)), np.zeros(len(blocks))
-
-    def apply(stack: Array) -> Array:
-        stack = stack.astype(np.float32)
-
-        def images(i: int) -> Array:
-            plain = residuals[i]
-            totals[i] = np.vdot(plain, plain)
-            flipped = plain * signs[offsets[i] : offsets[i] + plain.size].reshape(plain.shape)
-            return np.array([r.T @ (r @ v) for r, v in zip((plain, flipped), stack, strict=True)])
-
-        return residuals.summed(images)
-
-    energies, vectors = leading_directions(apply, n_columns, count, rng, copies=2)
-    right = vectors[0].astype(np.float32)
-    left = np.vstack(map_items(lambda i: residuals[i] @ right, range(len(blocks))))
-    first, shown = residuals[0], slice(min(observed.shape) // 3)
-    rest = first - left[blocks[0], shown] @ right[:, shown].T
-    spans = _span(first, rest), _span(first.T, rest.T)
-    left, right = left / residuals.down[:, None], right / residuals.across[:, None]
-    return Leftover(energies[0], left, right, float(totals.sum()), float(energies[1, 0]), spans)
-
-
-def _span(residuals: Array, rest: Array) -> float:
-    """The sum of correlations over all lags down the rows, as smoothing leaves them.
-
-    Missing components correlate the residuals too, but not the `rest` that is left without their
-    leading directions. So that sets the limit.
-    """
-
-    def correlation(values: Array, lag: int) -> float:
-        return float(np.sum(values[lag:] * values[:-lag]) / (np.sum(values * values) + 1e-30))
-
-    if len(rest) < 16 or (nearest := correlation(rest, 1)) < 0.1 + 3 / np.sqrt(rest.size):
-        return 1.0
-    lags = (correlation(residuals, lag) for lag in range(1, min(len(rest) // 4, 40)))
-    return min(
-        1 + 2 * sum(takewhile(lambda value: value > 0.02, lags)), (1 + nearest) / (1 - nearest)
-    )
+@lean_kernel
+def _standardise_stored(
+    block: tuple[Array, Array, Array],
+    factors: tuple[Array, Array],
+    per_spread: tuple[Array, Array, float],
+    damping: tuple[Array, Array],
+    out: tuple[Array, Array],
+) -> None:
+    (values, columns, starts), (down, across, slack) = block, per_spread
+    for i in range(len(starts) - 1):
+        weights = factors[0][i]
+        for entry in range(starts[i], starts[i + 1]):
+            j = np.uint32(columns[entry])
+            parts, mean = factors[1][j], np.float32(0)
+            for k in range(len(weights)):
+                mean += weights[k] * parts[k]
+            scale, damped = down[i] * across[j], damping[0][i] * damping[1][j]
+            out[0][entry] = _drawn_in(values[entry] - mean, scale, slack) * damped
+            out[1][entry] = mean * scale * damped

@@ -12,13 +12,15 @@ from scipy import optimize, special
 
 from unstir.engine.arrays import Array
 from unstir.engine.families import Family
-from unstir.models.nmf.observed import Factors, Observed, Rows
-from unstir.models.nmf.start import unit_rows
+from unstir.engine.passes import evenly_spaced
+from unstir.models.nmf.factors import Factors, unit_rows
+from unstir.models.nmf.observed import Observed
+from unstir.models.nmf.weighted_rows import Rows
 
 _SAMPLE = 1000
 _MOST_CELLS = 450_000  # of all covariance matrices of one side
 _BLURS = (0.1, 0.01)  # added to standard errors, so that distant zeros attract at first
-_ITERATIONS = 30
+_MOST_ITERATIONS = 100
 _LOG_ROOT_TAU = 0.5 * np.log(2 * np.pi)
 
 
@@ -75,18 +77,14 @@ def _improved(
         value, gradient = _cost(point + unit * step, sides, is_free, blurs)
         return value, unit * gradient
 
-    options = {"maxiter": _ITERATIONS, "ftol": 1e-7}
-    return np.asarray(
-        point
-        + unit * optimize.minimize(cost, 0 * point, method="L-BFGS-B", jac=True, options=options).x
-    )
+    options = {"maxiter": _MOST_ITERATIONS, "ftol": 1e-7}
+    found = optimize.minimize(cost, 0 * point, method="L-BFGS-B", jac=True, options=options)
+    return np.asarray(point + unit * found.x)
 
 
 def _estimates(rows: Rows, noise: Family, own: Array, other: Array, n_held: int) -> _Estimates:
     n, rank = own.shape
-    chosen = np.linspace(0, n - 1, min(n, _SAMPLE, max(_MOST_CELLS // rank**2, 4 * rank))).astype(
-        int
-    )
+    chosen = evenly_spaced(n, min(_SAMPLE, max(_MOST_CELLS // rank**2, 4 * rank)))
     values, free = own[chosen], slice(n_held, None)
     fit = rows.only(chosen).solve(other, noise, values, max_iter=0, with_information=True)
     information = fit.information[:, free, free]

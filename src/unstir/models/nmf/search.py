@@ -8,13 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from unstir.engine.families import Family
+from unstir.engine.arrays import Array
 from unstir.models.nmf import moves
 from unstir.models.nmf.descent import Descent, Objective
+from unstir.models.nmf.factors import Factors
+from unstir.models.nmf.leftover import Leftover, leftover
 from unstir.models.nmf.noise import NoiseChoice
-from unstir.models.nmf.observed import Factors, Observed
+from unstir.models.nmf.observed import Observed
 from unstir.models.nmf.price import RankPrice
-from unstir.models.nmf.residuals import Leftover, leftover
 from unstir.models.nmf.rotation import can_rotate, rotated
 from unstir.models.nmf.start import fresh_start, lifted
 
@@ -53,20 +54,15 @@ class Search:
         ranks: range,
         rng: np.random.Generator,
     ) -> None:
-        self.objective, self.choice, self.price, self.ranks, self.rng = (
-            objective,
-            choice,
-            price,
-            ranks,
-            rng,
-        )
+        self.objective, self.choice, self.price = objective, choice, price
+        self.ranks, self.rng = ranks, rng
         self.observed: Observed = objective.observed
         self.moves: list[Move] = []
         self.trace: list[float] = []
         self.converged = True
         self._visits: Counter[int] = Counter()
 
-    def pilot(self, fixed: np.ndarray) -> Factors:
+    def pilot(self, fixed: Array) -> Factors:
         """A start with the components that stand clear of the noise in a first look."""
         observed, objective = self.observed, self.objective
         rank = self.ranks[0]
@@ -76,7 +72,7 @@ class Search:
                 level = fresh_start(observed, objective.noise, 1, fixed, self.rng)
             noise = self.choice.estimate(observed, level)
             rest = leftover(observed, noise, level, min(40, len(self.ranks)), self.rng)
-            self._reprice(rest, noise, (1.0, 1.0))
+            self._reprice(rest, (1.0, 1.0))
             rank += self._count_signal(rest, 1)
         return fresh_start(observed, objective.noise, min(rank, self.ranks[-1]), fixed, self.rng)
 
@@ -120,17 +116,13 @@ class Search:
     def _restart_trace(self) -> None:
         self.trace = [self.objective.value(self.factors) + self.price.total(self.factors.rank)]
 
-    def _reprice(self, rest: Leftover, noise: Family, fills: tuple[float, float]) -> None:
-        """Counts are drawn independently; other readings may have been smoothed."""
-        spans = (1.0, 1.0) if self.observed.is_counts and noise.power else rest.spans
-        price = replace(self.price, fills=fills, spans=spans)
-        if abs(np.log(price.edge(1) / self.price.edge(1))) > _SETTLED:
-            shift = (
-                price.total(self.factors.rank) - self.price.total(self.factors.rank)
-                if self.trace
-                else 0.0
-            )
-            self.price, self.trace = price, [value + shift for value in self.trace[-1:]]
+    def _reprice(self, rest: Leftover, fills: tuple[float, float]) -> None:
+        old, new = self.price, replace(self.price, fills=fills, spans=rest.spans)
+        if abs(np.log(new.edge(1) / old.edge(1))) > _SETTLED:
+            self.price = new
+            if self.trace:
+                rank = self.factors.rank
+                self.trace = [self.trace[-1] + new.total(rank) - old.total(rank)]
 
     def settle(self) -> None:
         """Descend and estimate the noise in turn, until they agree."""
@@ -161,7 +153,7 @@ class Search:
             self.factors = self._usable(self.factors)
         return True
 
-    def _is_live(self) -> np.ndarray:
+    def _is_live(self) -> Array:
         is_fixed = np.arange(self.factors.rank) < self.objective.n_fixed
         return np.asarray(
             is_fixed | (self.factors.weights.any(axis=0) & self.factors.parts.any(axis=1))
@@ -170,53 +162,38 @@ class Search:
     def _leftover(self) -> Leftover:
         rest = leftover(self.observed, self.objective.noise, self.factors, 12, self.rng)
         weights, parts = (max(float(np.mean(side > 0)), _LEAST_FILL) for side in self.factors)
-        self._reprice(rest, self.objective.noise, (weights, parts))
+        self._reprice(rest, (weights, parts))
         return rest
 
     def _count_signal(self, rest: Leftover, rank: int) -> int:
         """How many of the residual directions are worth trying as components."""
         energies = rest.energies[: max(min(self.observed.shape) - rank, 0)]
-        least = max(
-            (_LEAD + 2.5 * self.price.scatter) * rest.scrambled, 0.8 * self.price.of(rank + 1)
-        )
+        lead = max(_LEAD + 2.5 * self.price.scatter, _LEAD * self.price.crowding(rank))
+        least = max(lead * rest.scrambled, 0.8 * self.price.of(rank + 1))
+        log.debug("rank %d: energies %s against %.0f", rank, energies[:5].round(), least)
         count = int((energies > least).sum())
-        log.debug(
-            "rank %d energies %s scrambled %.0f price %.0f total %.0f",
-            rank,
-            energies[:5].round(),
-            rest.scrambled,
-            self.price.of(rank + 1),
-            rest.total,
-        )
         # In a small matrix a few components make up most of the "noise", and hide each other.
-        is_small = self.price.scatter > 0.1 or min(self.observed.shape) < 20
-        for j in range(count, len(energies) - 1 if is_small else 0):
-            cells = np.prod(np.subtract(self.observed.shape, rank + j + 1))
-            variance = (rest.total - energies[: j + 1].sum()) / cells
-            is_clear = energies[j] > max(
-                _GAP * energies[j + 1],
-                1e-5 * energies[0],
-                _GAP * variance * self.price.edge(rank + j + 1),
-            )
-            if (
-                is_clear
-                and cells >= 9
-                and energies[j] > 1e-3 * rest.total
-                and (self._is_free() or energies[j] > self.price.of(rank + 1))
-            ):
-                count = j + 1
+        if self.price.scatter > 0.1 or min(self.observed.shape) < 20:
+            gaps = (j + 1 for j in range(count, len(energies) - 1) if self._is_gap(rest, rank, j))
+            count = max(gaps, default=count)
         return count
 
-    def _is_free(self) -> bool:
-        low, high = self.choice.families[-1].dispersion_range
-        return self.choice.dispersion is None and low < high
+    def _is_gap(self, rest: Leftover, rank: int, j: int) -> bool:
+        """Whether direction `j` stands far above the next, and above what is left without it."""
+        energy, cells = rest.energies[j], np.prod(np.subtract(self.observed.shape, rank + j + 1))
+        variance = (rest.total - rest.energies[: j + 1].sum()) / cells
+        least = max(
+            _GAP * rest.energies[j + 1],
+            _GAP * variance * self.price.edge(rank + j + 1),
+            1e-3 * rest.total,
+            0 if self.choice.is_open else self.price.of(rank + 1),
+        )
+        return bool(cells >= 9 and energy > least)
 
     def _enlargements(self, rest: Leftover, count: int) -> Iterator[tuple[str, Factors]]:
+        observed, noise = self.observed, self.objective.noise
         for n_added in sorted({count, 1}, reverse=True):
-            yield (
-                "add",
-                moves.added(self.observed, self.objective.noise, self.factors, rest, n_added),
-            )
+            yield "add", moves.added(observed, noise, self.factors, rest, n_added)
         yield "split", moves.split(self.factors, rest, self.objective.n_fixed)
 
     def _grow(self, rest: Leftover) -> bool:
@@ -254,14 +231,16 @@ class Search:
 
     def _shrink(self) -> bool:
         rank = self.factors.rank
-        while self.factors.rank > self.ranks[0] and any(
-            self._accept(
-                kind, self.objective.descend(self._usable(proposal), self._goal(proposal.rank))
-            )
-            for kind, proposal in self._reductions(self.factors)
-        ):
+        while self.factors.rank > self.ranks[0] and self._drop_one():
             pass
         return self.factors.rank < rank
+
+    def _drop_one(self) -> bool:
+        goal = self._goal(self.factors.rank - 1)
+        return any(
+            self._accept(kind, self.objective.descend(self._usable(proposal), goal))
+            for kind, proposal in self._reductions(self.factors)
+        )
 
     def _usable(self, proposal: Factors) -> Factors:
         return lifted(self.observed, self.objective.noise, proposal, self.objective.n_fixed)

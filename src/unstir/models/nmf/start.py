@@ -2,11 +2,13 @@
 
 import numpy as np
 
-from unstir.engine.arrays import Array, dense
-from unstir.engine.families import Family
+from unstir.engine.arrays import Array, Matrix, dense
+from unstir.engine.families import Family, Gaussian
 from unstir.engine.products import leading_directions, times
 from unstir.models.nmf.descent import alternate, least_squares_steps
-from unstir.models.nmf.observed import Factors, Observed, Rows
+from unstir.models.nmf.factors import Factors, unit_rows
+from unstir.models.nmf.observed import Observed
+from unstir.models.nmf.weighted_rows import Rows
 
 _MOST_SWEEPS = 200
 _LIFT = 0.02  # of the typical mean, spread over all components
@@ -16,12 +18,16 @@ def fresh_start(
     observed: Observed, noise: Family, rank: int, fixed: Array, rng: np.random.Generator
 ) -> Factors:
     """Factors of this rank whose first parts are the `fixed` ones."""
-    observed = _on_link_scale(observed, noise)
-    scales = observed.scales(noise.power if noise.link == "identity" else 0)
-    factors = _nndsvd(observed, scales, rank, rng)
+    if noise.link != "identity":
+        return _linked_start(observed, noise, rank, fixed, rng)
+    matrices, scales = observed.both_ways(rough=True), observed.scales(noise.power)
+    if observed.is_wide:
+        factors = _nndsvd(matrices[::-1], scales[::-1], rank, rng).transposed()
+    else:
+        factors = _nndsvd(matrices, scales, rank, rng)
     if len(fixed):
         factors = _with_fixed(factors, fixed, scales[1])
-    steps = least_squares_steps(observed, scales, len(fixed), rough=True)
+    steps = least_squares_steps(matrices, scales, len(fixed))
     share = 0.02 * rank * sum(observed.shape) / observed.n_entries
 
     def enough(trace: list[float]) -> bool:
@@ -31,26 +37,32 @@ def fresh_start(
     return lifted(observed, noise, factors, len(fixed))
 
 
-def _on_link_scale(observed: Observed, noise: Family) -> Observed:
-    if noise.link == "identity":
-        return observed
-    linked = np.maximum(noise.link_of(noise.safe_mean(dense(observed.rows.values))), 1e-3)
-    return Observed(Rows(linked), rescale=False, drop_empty=False)
+def _linked_start(
+    observed: Observed, noise: Family, rank: int, fixed: Array, rng: np.random.Generator
+) -> Factors:
+    """A Gaussian start on the scale of the link."""
+    values = np.maximum(noise.link_of(noise.safe_mean(dense(observed.rows.values))), 1e-3)
+    linked = Observed(Rows(values), rescale=False, drop_empty=False)
+    factors = fresh_start(linked, Gaussian(), rank, fixed[:, linked.used_columns], rng)
+    return linked.restored(lifted(linked, noise, factors, len(fixed)))
 
 
 def _nndsvd(
-    observed: Observed, scales: tuple[Array, Array], rank: int, rng: np.random.Generator
+    both_ways: tuple[Matrix, Matrix],
+    scales: tuple[Array, Array],
+    rank: int,
+    rng: np.random.Generator,
 ) -> Factors:
     """The larger nonnegative half of each singular pair. Past the last pair, random parts."""
     down, across = scales[0][:, None], scales[1][:, None]
 
     def forward(vectors: Array) -> Array:
-        return np.asarray(down * times(observed.rows.values, across * vectors))
+        return np.asarray(down * times(both_ways[0], across * vectors))
 
     def apply(stack: Array) -> Array:
-        return np.asarray(across * times(observed.columns.values, down * forward(stack[0])))[None]
+        return np.asarray(across * times(both_ways[1], down * forward(stack[0])))[None]
 
-    right = leading_directions(apply, observed.shape[1], rank, rng)[1][0]
+    right = leading_directions(apply, len(across), rank, rng)[1][0]
     right = np.hstack([right, rng.random((len(right), rank - right.shape[1]))])
     left, right = larger_halves(forward(right), right)
     return Factors(left / down, (right / across).T)
@@ -75,11 +87,6 @@ def _with_fixed(factors: Factors, fixed: Array, scale: Array) -> Factors:
         free.pop(int(row[free].argmax()))
     weights = np.hstack([np.zeros((len(factors.weights), len(fixed))), factors.weights[:, free]])
     return Factors(weights, np.vstack([fixed, factors.parts[free]]))
-
-
-def unit_rows(matrix: Array) -> Array:
-    lengths = np.linalg.norm(matrix, axis=1, keepdims=True)
-    return np.asarray(matrix / np.where(lengths > 0, lengths, 1))
 
 
 def lifted(observed: Observed, noise: Family, factors: Factors, n_fixed: int) -> Factors:

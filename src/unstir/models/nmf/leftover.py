@@ -1,0 +1,108 @@
+"""What a fit leaves over, and whether that holds more than noise."""
+
+from collections.abc import Callable
+from itertools import takewhile
+from typing import NamedTuple
+
+import numpy as np
+
+from unstir.engine.arrays import Array
+from unstir.engine.blocks import map_items
+from unstir.engine.families import Family
+from unstir.engine.products import leading_directions
+from unstir.models.nmf.factors import Factors
+from unstir.models.nmf.matrices import BLOCK_ENTRIES
+from unstir.models.nmf.observed import Observed
+from unstir.models.nmf.residuals import Residuals, ThinResiduals, residuals_of
+
+_MOST_SQUARED = 512  # columns; with fewer, one pass for the Gram matrix beats a pass for each step
+
+
+class Leftover(NamedTuple):
+    """The leading singular pairs of the standardised residuals. The vectors have any length."""
+
+    energies: Array  # squared singular values: what a free rank-one term would gain
+    left: Array  # (n_rows, count)
+    right: Array  # (n_columns, count)
+    total: float  # the energy of all residuals
+    scrambled: float  # the leading energy once each residual has been given a random sign
+    spans: tuple[float, float]  # over how many neighbouring rows and columns the noise is shared
+
+
+def leftover(
+    observed: Observed, noise: Family, factors: Factors, count: int, rng: np.random.Generator
+) -> Leftover:
+    """The `count` leading directions of the residuals.
+
+    Random signs destroy structure but keep each entry's size. So they show how large a singular
+    value this noise makes by itself, even where the family describes it badly.
+    """
+    if observed.is_wide:
+        rest = leftover(observed.transposed(), noise, factors.transposed(), count, rng)
+        return rest._replace(left=rest.right, right=rest.left, spans=rest.spans[::-1])
+    residuals = residuals_of(observed, noise, factors)
+    energies, vectors, total = _spectra(residuals, count, rng)
+    right = vectors[0].astype(np.float32)
+    left = np.vstack(map_items(lambda i: residuals[i] @ right, range(len(residuals.blocks))))
+    spans = 1.0, 1.0
+    if not (observed.is_counts and noise.power):  # counts are drawn independently
+        spans = _spans(observed, residuals, left, right)
+    left /= residuals.down[:, None]
+    right /= residuals.across[:, None]
+    return Leftover(energies[0], left, right, total, float(energies[1, 0]), spans)
+
+
+def _spectra(
+    residuals: Residuals, count: int, rng: np.random.Generator
+) -> tuple[Array, Array, float]:
+    """The energies and right vectors of the residuals and of their scrambled twin; the total."""
+    n_columns, n_blocks = len(residuals.across), len(residuals.blocks)
+    signs = rng.integers(2, size=2 * residuals.most_entries + 1, dtype=np.int8) * np.float32(2) - 1
+    offsets, totals = rng.integers(len(signs) // 2 + 1, size=n_blocks), np.zeros(n_blocks)
+
+    def twins(i: int) -> list[Array]:
+        *pair, totals[i] = residuals.with_flipped(i, signs[offsets[i] :])
+        return pair
+
+    def by_passes(stack: Array) -> Array:
+        stack = stack.astype(np.float32)
+        return residuals.summed(
+            lambda i: np.array([r.T @ (r @ v) for r, v in zip(twins(i), stack, strict=True)]),
+            stack.size,
+        )
+
+    apply: Callable[[Array], Array] = by_passes
+    if n_columns <= _MOST_SQUARED and not isinstance(residuals, ThinResiduals):
+        grams = residuals.summed(lambda i: np.array([r.T @ r for r in twins(i)]), n_columns**2)
+        apply = grams.__matmul__
+    return *leading_directions(apply, n_columns, count, rng, copies=2), float(totals.sum())
+
+
+def _spans(
+    observed: Observed, residuals: Residuals, left: Array, right: Array
+) -> tuple[float, float]:
+    """From the first rows, with rows and columns back in the order in which they were measured."""
+    n_rows, shown = max(BLOCK_ENTRIES // observed.shape[1], 1), slice(min(observed.shape) // 3)
+    rows, columns = np.argsort(observed.used_rows)[:n_rows], np.argsort(observed.used_columns)
+    first = np.take(residuals.of_rows(rows), columns, axis=1)
+    rest = first - left[rows, shown] @ right[columns, shown].T
+    return _span(first, rest), _span(first.T, rest.T)
+
+
+def _span(residuals: Array, rest: Array) -> float:
+    """The sum of correlations over all lags down the rows, as smoothing leaves them.
+
+    Missing components correlate the residuals too, but not the `rest` that is left without their
+    leading directions. So that sets the limit.
+    """
+
+    def correlation(values: Array, lag: int) -> float:
+        product = np.einsum("ij,ij->", values[lag:], values[:-lag])
+        return float(product / (np.einsum("ij,ij->", values, values) + 1e-30))
+
+    if len(rest) < 16 or (nearest := correlation(rest, 1)) < 0.1 + 3 / np.sqrt(rest.size):
+        return 1.0
+    lags = (correlation(residuals, lag) for lag in range(1, min(len(rest) // 4, 40)))
+    return min(
+        1 + 2 * sum(takewhile(lambda value: value > 0.02, lags)), (1 + nearest) / (1 - nearest)
+    )
