@@ -9,11 +9,12 @@ from unstir.engine.arrays import Array
 from unstir.engine.passes import evenly_spaced
 from unstir.factor.analysis import Factorisation
 from unstir.io.numbers import looks_numeric
-from unstir.report.style import ACCENT, CONTRAST, MUTED, axes_or_new, colours, plain
+from unstir.report.style import ACCENT, CONTRAST, MUTED, axes_or_new, plain
 
 MOST_ROWS = 600  # of the heat map of weights
 _MOST_BARS = 400
 _MOST_POINTS = 4000
+_LETTER = 0.075  # inches, in a tick's label
 
 
 def _numeric_axis(names: pd.Index) -> Array | None:
@@ -25,9 +26,18 @@ def _numeric_axis(names: pd.Index) -> Array | None:
     return np.asarray(values, float) if is_ordered and np.isfinite(values).all() else None
 
 
-def _name_ticks(ax: Axes, names: pd.Index, most: int) -> None:
-    shown = evenly_spaced(len(names), most)
-    ax.set_xticks(shown, [plain(name, 14) for name in names[shown]], fontsize=8)
+def _name_ticks(ax: Axes, names: pd.Index, most: int, *, upright: bool = False) -> None:
+    """At most `most` names along the bottom, and no more than fit side by side."""
+    longest = max(len(plain(name, 14)) for name in names[evenly_spaced(len(names), 50)])
+    room = ax.bbox.width / ax.figure.dpi / (_LETTER * (2 if upright else longest + 3))
+    shown = _every_few(len(names), min(most, max(int(room), 1)))
+    labels = [plain(name, 14) for name in names[shown]]
+    ax.set_xticks(shown, labels, fontsize=8, rotation=90 * upright)
+
+
+def _every_few(length: int, most: int) -> Array:
+    step = -(-length // most)
+    return np.arange(step // 2, length - (step - 1) // 2, step)
 
 
 def _tallest(values: Array, most: int) -> tuple[Array, Array]:
@@ -40,14 +50,15 @@ def plot_component(result: Factorisation, name: str, ax: Axes | None = None) -> 
     """One row of H: a curve over numeric column names, else a bar for each column."""
     ax = axes_or_new(ax, (6, 2))
     place, columns = list(result.components.index).index(name), result.components.columns
-    values, colour = result.components.iloc[place].to_numpy(), colours(place + 1)[place]
+    values = result.components.iloc[place].to_numpy()
     if (axis := _numeric_axis(columns)) is not None:
         starts, heights = _tallest(values, _MOST_POINTS)
-        ax.plot(axis[starts], heights, color=colour, linewidth=1)
+        ax.plot(axis[starts], heights, color=ACCENT, linewidth=1)
     else:
         starts, heights = _tallest(values, _MOST_BARS)
-        ax.vlines(starts, 0, heights, colour, linewidth=np.clip(180 / len(starts), 0.7, 8))
-        _name_ticks(ax, columns, round(ax.bbox.width / ax.figure.dpi / 1.1))
+        ax.vlines(starts, 0, heights, ACCENT, linewidth=np.clip(180 / len(starts), 0.7, 8))
+        ax.set_xlim(-0.5 - len(values) / 100, len(values) * 1.01 - 0.5)
+        _name_ticks(ax, columns, 12)
     ax.set_ylim(0, 1.05 * np.nanmax(values) or 1)
     ax.set_yticks([])
     share = result.summary["share"].iloc[place]
@@ -68,9 +79,9 @@ def plot_weights(result: Factorisation, ax: Axes | None = None) -> Axes:
         vmin=0,
         vmax=1,
     )
-    shown = evenly_spaced(weights.shape[1], 40)
+    shown = _every_few(weights.shape[1], 40)
     ax.set_yticks(shown, [plain(name, 20) for name in weights.columns[shown]], fontsize=8)
-    _name_ticks(ax, weights.index, 8)
+    _name_ticks(ax, weights.index, 6)
     ax.figure.colorbar(image, ax=ax, label="weight / largest", pad=0.01)
     return ax
 
@@ -86,7 +97,7 @@ def plot_rank(result: Factorisation, ax: Axes | None = None) -> Axes:
     ax.set_yscale("symlog", linthresh=1)
     ax.set_ylim(min(1.5 * excess.min(), -0.3), max(2 * excess.max(), 1))
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-    ax.set(xlabel="rank", ylabel="objective above the chosen fit's, in prices")
+    ax.set(xlabel="rank", ylabel="objective above the fit's,\nin prices")
     return ax
 
 
@@ -94,14 +105,12 @@ def plot_worth(result: Factorisation, ax: Axes | None = None) -> Axes:
     """What the fit loses without each component, against the price of one."""
     ax = axes_or_new(ax)
     worth = result.summary["worth"].fillna(0).clip(lower=0.1)
-    ax.bar(np.arange(len(worth)), worth, color=colours(len(worth)), log=True)
+    ax.bar(np.arange(len(worth)), worth, color=ACCENT, log=True)
     ax.axhline(1, color="black", linestyle="--", linewidth=1)
     ax.set_ylim(0.1, max(2 * worth.max(), 10))
     ax.minorticks_off()
-    _name_ticks(ax, worth.index, 25)
-    ax.tick_params(
-        axis="x", rotation=90 if len(worth) > 10 or worth.index.str.len().max() > 4 else 0
-    )
+    ax.set_xlim(-1, len(worth))
+    _name_ticks(ax, worth.index, 25, upright=len(worth) > 10 or worth.index.str.len().max() > 4)
     ax.set_ylabel("worth, in prices")
     return ax
 

@@ -6,7 +6,7 @@ from unstir.engine.passes import evenly_spaced
 from unstir.factor import plots
 from unstir.factor.analysis import Factorisation
 from unstir.report.page import Page
-from unstir.report.style import panels
+from unstir.report.style import panels, plain
 
 _MOST_DRAWN = 48
 _NOISES = {
@@ -66,7 +66,7 @@ def _components(page: Page, result: Factorisation) -> None:
     table = result.summary.rename(columns=lambda name: name.replace("_", " "))
     order = np.argsort(-result.components.to_numpy(), axis=1, kind="stable")[:, :5]
     table["largest in"] = [
-        ", ".join(str(result.components.columns[j]) for j in top if row[j] > 0)
+        ", ".join(_short(result.components.columns[j]) for j in top if row[j] > 0)
         for top, row in zip(order, result.components.to_numpy(), strict=True)
     ]
     page.table(table)
@@ -76,6 +76,10 @@ def _components(page: Page, result: Factorisation) -> None:
             "Stability is the cosine between a component and its partner in fresh fits to "
             "resampled rows: the mean, and the lowest. Below about 0.9, its shape is uncertain."
         )
+
+
+def _short(name: object) -> str:
+    return plain(name, 24).replace(r"\$", "$")  # a page needs no guard against mathematics
 
 
 def _weights(page: Page, result: Factorisation) -> None:
