@@ -40,7 +40,7 @@ def tabulate(
         scale = 1 / np.maximum(cells.sum(axis=1, keepdims=True), 1e-30)
         shares, variance = cells * scale, fits.variance[rows] * (scale / model.cell_sizes) ** 2
         expected = model.cells_expected(fits.counts[rows])[:, None]
-        bounds = share_intervals(shares, variance, fits.presence[rows], expected)
+        bounds = share_intervals(shares, variance, fits.presence[rows], expected, chosen["sigma"])
         rna = proportions_of(fits.mean[rows] / panel.share_used)
         values[:, rows] = shares, *bounds, fits.presence[rows], rna
 
