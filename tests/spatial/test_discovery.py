@@ -45,3 +45,20 @@ def test_parts_follow_the_layers_of_the_olfactory_bulb(shared_data):
     best = {layer: found.corrwith(inside) for layer, inside in layers.items()}
     assert len({scores.idxmax() for scores in best.values()}) == len(best)
     assert np.median([scores.max() for scores in best.values()]) > 0.65
+
+
+def test_three_dropped_types_all_come_back():
+    slide, reference = simulate(600, 300, 8, seed=6)
+    dropped = ["Astrocyte", "Oligodendrocyte", "Microglia"]
+    without = reference[~reference.obs["cell_type"].isin(dropped)]
+    found = deconvolve(slide, without, "cell_type", discover=True).proportions.filter(like="Unk")
+    assert found.shape[1] == 3
+    assert min(found.corrwith(slide.obsm["truth"][name]).max() for name in dropped) > 0.9
+
+
+def test_a_state_that_the_reference_shows_is_no_missing_type(caplog):
+    slide, reference = simulate(500, 200, seed=5)
+    labels = reference.obs["cell_type"].astype(str).replace("Neuron B", "Neuron A")
+    assert deconvolve(slide, reference, labels, discover=True).proportions.shape[1] == 5
+    deconvolve(slide, reference, labels)
+    assert "--discover" not in caplog.text

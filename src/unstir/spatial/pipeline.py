@@ -37,10 +37,10 @@ def run_pipeline(slide: Slide, panel: Panel, settings: Settings) -> Deconvolutio
         diagnostics = translation.diagnostics(panel, spots, sample)
         panel = panel._replace(reference=translation.decoded(panel.reference, gains))
     if settings.discover and panel.has_reference:
-        panel, gains = add_missing_types(panel, sample, gains)
+        panel, gains = add_missing_types(panel, sample, gains, settings.seed)
     model = learn_model(sample, panel.reference, gains, panel.directions)
     if panel.has_reference and not settings.discover:
-        warn_of_missing_type(model, sample, panel.names)
+        warn_of_missing_type(model, sample, panel)
 
     held_out, tuning = HeldOutGenes(model, sample[:TUNING_SPOTS]), {}
     if settings.selection is None:

@@ -101,6 +101,13 @@ def check_types(reference: TypeMeans, source: str) -> None:
             )
 
 
+def sample_cells(view: GeneView, type_of: Array, seed: int) -> tuple[Array, Array]:
+    """The counts and types of some labelled cells."""
+    order = shuffled(view.counts.rows, seed)
+    chosen = order[type_of[order] >= 0][:_SAMPLED_CELLS]
+    return view.take(chosen), type_of[chosen]
+
+
 def variation_within_types(
     view: GeneView, type_of: Array, reference: TypeMeans, seed: int
 ) -> Array:
@@ -109,11 +116,10 @@ def variation_within_types(
     Genes that rise and fall together in a cell are less evidence than as many independent ones.
     A direction is in standard deviations of Poisson noise.
     """
-    order = shuffled(view.counts.rows, seed)
-    chosen = order[type_of[order] >= 0][:_SAMPLED_CELLS]
-    cells, profiles = view.take(chosen), reference.profiles.astype(np.float32)
+    cells, type_of = sample_cells(view, type_of, seed)
+    profiles = reference.profiles.astype(np.float32)
     sizes = cells.sum(axis=1, keepdims=True)
-    residuals = (cells - sizes * profiles[type_of[chosen]]) / np.sqrt(len(cells) * (sizes + 1e-9))
+    residuals = (cells - sizes * profiles[type_of]) / np.sqrt(len(cells) * (sizes + 1e-9))
     spread = np.sqrt(np.einsum("ij,ij->j", residuals, residuals) + 0.1 * profiles.mean(axis=0))
     residuals /= spread
     lengths, directions = leading_directions(residuals, _DIRECTIONS)
