@@ -1,6 +1,5 @@
 """Several slides as one, so that they share a model and their proportions are comparable."""
 
-import logging
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -13,18 +12,17 @@ import pandas as pd
 from scipy import sparse
 
 from unstir.engine.arrays import Array, Matrix
-from unstir.errors import InputError
+from unstir.errors import InputError, left_out_if_bad
 from unstir.spatial.counts import Counts, GeneView, row_block
 from unstir.spatial.genes import SharedGenes, match_genes, own_genes
 from unstir.spatial.inputs import load_slide, with_layout
 from unstir.spatial.slide import Slide
 
-log = logging.getLogger(__name__)
-
 
 class _Member(NamedTuple):
     slide: Slide
     shared: SharedGenes
+    totals: Array
 
 
 class _Stack:
@@ -60,10 +58,8 @@ def join_slides(
     )
     members = {}
     for name, source in named.items():
-        try:
+        with left_out_if_bad(f"The slide {name}"):
             members[name] = _read(source, reference, layer)
-        except InputError as error:
-            log.warning("The slide %s was left out. %s", name, error)
     if not members:
         raise InputError("None of the slides could be read.")
     genes = reduce(pd.Index.intersection, (member.shared.names for member in members.values()))
@@ -74,9 +70,11 @@ def join_slides(
             "genes alike, or run slides with different panels apart."
         )
     slides = [member.slide for member in members.values()]
-    views = [shared.slide.on(_first_places(shared.names, genes)) for _, shared in members.values()]
+    places = [(member, _first_places(member.shared.names, genes)) for member in members.values()]
+    views = [member.shared.slide.on(own) for member, own in places]
+    totals = np.append(np.sum([member.totals[own] for member, own in places], axis=0), 0)
     spots = np.concatenate([f"{name}:" + m.slide.counts.rows for name, m in members.items()])
-    counts = Counts("the cohort", _Stack(views), pd.Index(spots), _namings(views[0]))
+    counts = Counts("the cohort", _Stack(views), pd.Index(spots), _namings(views[0]), False, totals)
     graphs = [slide.adjacency for slide in slides]
     joined = Slide(
         counts,
@@ -98,9 +96,9 @@ def _read(source: Any, reference: Counts | None, layer: str | None) -> _Member:
     slide, positions = load_slide(source, layer)
     shared = own_genes(slide.counts) if reference is None else match_genes(slide.counts, reference)
     # One pass over the counts finds a damaged file now, while it can still be left out.
-    shared.slide.gene_totals()
+    totals = shared.slide.gene_totals()
     slide = with_layout(replace(slide, counts=shared.slide.counts), positions, None, None)
-    return _Member(slide, shared)
+    return _Member(slide, shared, totals)
 
 
 def _names(sources: Sequence[Any]) -> list[str]:

@@ -13,6 +13,7 @@ from unstir.engine.blocks import blocks_of, map_blocks
 from unstir.engine.jit import lean_kernel
 from unstir.engine.scheduler import map_anywhere
 from unstir.errors import InputError
+from unstir.io.resume import map_resumably
 
 Result = TypeVar("Result")
 
@@ -33,6 +34,7 @@ class Counts:
     rows: pd.Index
     gene_names: tuple[pd.Index, ...]
     may_be_transposed: bool = False
+    column_totals: Array | None = None  # if already known
 
     def orientations(self) -> list["Counts"]:
         if not self.may_be_transposed:
@@ -43,11 +45,16 @@ class Counts:
     def map(
         self, work: Callable[[slice, Matrix], Result], label: str | None = None
     ) -> list[Result]:
-        """Apply `work` to each block of rows and its place, on a cluster if there is one."""
-        blocks = blocks_of(len(self.rows), _BLOCK_ROWS)
-        return map_anywhere(
-            lambda matrix, rows: work(rows, row_block(matrix, rows)), self.matrix, blocks, label
-        )
+        """Apply `work` to each block of rows and its place, on a cluster if there is one.
+
+        A pass with a `label` is a long one: it shows its progress, and can be resumed.
+        """
+
+        def on_block(matrix: Any, rows: slice) -> Result:
+            return work(rows, row_block(matrix, rows))
+
+        task = on_block, self.matrix, blocks_of(len(self.rows), _BLOCK_ROWS)
+        return map_resumably(*task, label) if label else map_anywhere(*task)
 
 
 def row_block(matrix: Any, rows: slice) -> Matrix:
@@ -70,8 +77,8 @@ def table_counts(frame: pd.DataFrame, source: str) -> Counts:
     return Counts(source, values, frame.index.astype(str), (frame.columns.astype(str),), True)
 
 
-def are_counts(values: Array) -> bool:
-    return bool(np.all((values >= 0) & (values <= _LARGEST_COUNT) & (values == np.rint(values))))
+def are_counts(values: Array) -> Array:
+    return np.asarray((values >= 0) & (values <= _LARGEST_COUNT) & (values == np.rint(values)))
 
 
 class _Flat(NamedTuple):
@@ -170,6 +177,8 @@ class GeneView:
         return np.asarray(sum(map_blocks(add_up, n_rows, part_rows, "Reading")))
 
     def gene_totals(self) -> Array:
+        if self.counts.column_totals is not None and self.ignored is None:
+            return np.bincount(self.gene_of, self.counts.column_totals, self.n_genes + 1)[:-1]
         return np.asarray(self.totals(np.zeros(len(self.counts.rows), int), 1)[0])
 
     def first_columns(self) -> Array:
@@ -201,9 +210,9 @@ def shuffled(names: pd.Index, seed: int) -> Array:
 
 def _not_counts(counts: Counts, row: int, line: Matrix) -> InputError:
     values, columns, _ = _flat(line)
-    place = next((j for j, value in enumerate(values) if not are_counts(value)), None)
-    if place is None:
+    if are_counts(values).all():
         return InputError(f"{counts.source} is damaged: its matrix points outside its genes.")
+    place = are_counts(values).argmin()
     gene = counts.gene_names[0][columns[place] if len(columns) else place]
     where = f"{counts.source}: {counts.rows[row]!r}, gene {gene!r}"
     if np.isnan(values[place]):

@@ -4,7 +4,6 @@ import logging
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,8 +18,7 @@ from unstir.errors import InputError, listing
 from unstir.spatial.api import gene_list
 from unstir.spatial.composition import Composition, load_composition
 from unstir.spatial.counts import Counts, shuffled
-from unstir.spatial.genes import SharedGenes, own_genes
-from unstir.spatial.genes import gene_keys as gene_keys
+from unstir.spatial.genes import SharedGenes, find_genes, own_genes
 from unstir.spatial.inputs import load_slide
 from unstir.spatial.side_tables import join
 from unstir.spatial.slide import Slide
@@ -87,11 +85,7 @@ def _chosen_genes(own: SharedGenes, genes: Genes | None) -> Array:
     is_one = isinstance(genes, str) and "," not in genes and not Path(genes).is_file()
     wanted = pd.Index([str(genes).strip()] if is_one else gene_list(genes), dtype=str)
     wanted = wanted[wanted != ""]
-    found = np.full(len(wanted), -1)
-    for any_case, names in product((False, True), own.slide.counts.gene_names):
-        known = pd.Series(gene_of, gene_keys(names, any_case))[gene_of < len(own.names)]
-        known = known[~known.index.duplicated()].reindex(gene_keys(wanted, any_case), fill_value=-1)
-        found = np.where(found < 0, known, found)
+    found = find_genes(wanted, [own.slide])
     if is_one and found.max(initial=-1) < 0:
         raise InputError(f"{genes!r} is neither a file nor a gene of {source}.")
     if (found < 0).all():

@@ -10,7 +10,9 @@ from scipy import sparse
 
 from unstir.engine.arrays import Array
 from unstir.errors import InputError, listing
+from unstir.io.on_disk import RowsOnDisk
 from unstir.spatial.counts import Counts, are_counts
+from unstir.spatial.lattice import axis_scales
 from unstir.spatial.slide import Slide
 
 log = logging.getLogger(__name__)
@@ -64,17 +66,21 @@ def counts_of(data: Any, source: str, layer: str | None = None) -> Counts:
 
 
 def _starts_with_counts(matrix: Any) -> bool:
+    """A stray value among counts passes here, so that the message for it can name its place."""
     if not min(matrix.shape):
         return True
-    if sparse.issparse(matrix) and hasattr(matrix, "indptr"):
-        return are_counts(matrix.data[:100_000])
-    by_columns = getattr(matrix, "format", "") == "csc"
-    head = matrix[:, :_PROBED_ROWS] if by_columns else matrix[:_PROBED_ROWS]
-    return are_counts(head.data if sparse.issparse(head) else np.asarray(head))
+    if isinstance(matrix, RowsOnDisk):
+        values = matrix.first_values()
+    elif sparse.issparse(matrix) and hasattr(matrix, "indptr"):
+        values = matrix.data[:100_000]
+    else:
+        head = matrix[:_PROBED_ROWS]
+        values = head.data if sparse.issparse(head) else np.asarray(head)
+    return bool((~are_counts(values)).sum() <= 0.001 * np.count_nonzero(values))
 
 
 def _by_rows(matrix: Any) -> Any:
-    if hasattr(matrix, "to_memory") and matrix.format == "csc":
+    if hasattr(matrix, "to_memory") and matrix.format == "csc":  # of an AnnData opened as backed
         matrix = matrix.to_memory()
     return matrix.tocsr() if sparse.issparse(matrix) else matrix
 
@@ -113,11 +119,9 @@ def points_of(table: pd.DataFrame, source: str) -> Array:
     points = np.array(table.to_numpy(float, na_value=np.nan))
     if np.isnan(points[:, 2:]).all():
         points = points[:, :2]
-    placed = np.isfinite(points).all(axis=1)
-    points[~placed] = np.nan
-    is_index = str(table.columns[1]).lower() in ("array_row", "row")
-    if is_index and len(np.unique(points[placed].sum(axis=1) % 2)) == 1:
-        points[:, 1] *= np.sqrt(3)  # Visium numbers its hexagons like a chessboard's black squares
+    points[~np.isfinite(points).all(axis=1)] = np.nan
+    if str(table.columns[1]).lower() in ("array_row", "row"):
+        points *= axis_scales(points, row_axis=1)
     return points
 
 

@@ -16,6 +16,12 @@ from unstir.spatial.counts import Counts, GeneView
 log = logging.getLogger(__name__)
 
 MOST_GENES = 1500  # more add time but next to no accuracy
+# By symbol; then the mitochondrial proteins and rRNAs of human and mouse, by Ensembl id.
+_PROTOCOL_GENES = (
+    r"MT[-.].*|RP[LS](\d+[AXY]?\d?|P\d|A)"
+    r"|ENSG00000(198(695|712|727|763|786|804|840|886|888|899|938)|210082|211459|212907|228253)"
+    r"(\.\d+)?|ENSMUSG0000006(43(3[6-9]|[4-6]\d|7[0-2])|5947)(\.\d+)?"
+)
 
 
 class SharedGenes(NamedTuple):
@@ -87,27 +93,37 @@ def own_genes(slide: Counts) -> SharedGenes:
     return SharedGenes(view, view, distinct.astype(str))
 
 
-def given_genes(shared: SharedGenes, wanted: Sequence[str]) -> Array:
-    """Which shared genes the user named, by any name that either side knows."""
-    keys, found = gene_keys(pd.Index(wanted), True), set()
-    chosen = np.zeros(len(shared.names) + 1, bool)
-    for view in (shared.slide, shared.reference):
+def find_genes(wanted: pd.Index, views: Sequence[GeneView]) -> Array:
+    """Each name's gene, or -1, by any naming of the views. Exact spelling comes first."""
+    found = np.full(len(wanted), -1)
+    for any_case, view in product((False, True), views):
         for names in view.counts.gene_names:
-            own = gene_keys(names, True)
-            named = own.isin(keys) & (view.gene_of < view.n_genes)
-            chosen[view.gene_of[named]] = True
-            found.update(own[named])
-    if missing := [name for name, key in zip(wanted, keys, strict=True) if key not in found]:
+            known = pd.Series(view.gene_of, gene_keys(names, any_case))[view.gene_of < view.n_genes]
+            known = known[~known.index.duplicated()]
+            genes = known.reindex(gene_keys(wanted, any_case), fill_value=-1)
+            found = np.where(found < 0, genes, found)
+    return found
+
+
+def given_genes(shared: SharedGenes, wanted: Sequence[str]) -> Array:
+    """Which shared genes the user named."""
+    names = pd.Index(wanted, dtype=str)
+    found = find_genes(names, [shared.slide, shared.reference])
+    if len(missing := names[found < 0]):
         log.warning("Not on both the slide and the reference, so not used: %s.", listing(missing))
-    return chosen[:-1]
+    return np.isin(np.arange(len(shared.names)), found)
 
 
-def follows_the_protocol(names: pd.Index) -> Array:
+def follows_the_protocol(shared: SharedGenes) -> Array:
     """Mitochondrial and ribosomal protein genes, which each rise and fall together by protocol.
 
     A fit would credit that to whichever type has most of them, in every spot.
     """
-    return np.asarray(names.str.upper().str.fullmatch(r"MT[-.].*|RP[LS](\d+[AXY]?\d?|P\d|A)"))
+    follows = np.zeros(len(shared.names) + 1, bool)
+    for view in (shared.slide, shared.reference):
+        for names in view.counts.gene_names:
+            follows[view.gene_of[names.str.upper().str.fullmatch(_PROTOCOL_GENES)]] = True
+    return follows[:-1]
 
 
 def informative_genes(expected: Array, uncertainty: Array, most: int = MOST_GENES) -> Array:

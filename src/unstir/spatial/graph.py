@@ -10,6 +10,7 @@ from scipy.spatial import KDTree
 from unstir.engine.arrays import Array, Matrix
 from unstir.engine.blocks import map_blocks
 from unstir.errors import InputError
+from unstir.spatial.lattice import axis_scales
 from unstir.spatial.slide import Slide
 
 log = logging.getLogger(__name__)
@@ -37,25 +38,6 @@ def neighbour_graph(slide: Slide, usable: Array) -> Matrix | None:
     )
     graph.eliminate_zeros()
     return graph if graph.nnz else None
-
-
-def axis_scales(coordinates: Array) -> Array:
-    """What turns coordinates into true distances. Visium's array indices need it.
-
-    They fill every other place of a grid whose rows are sqrt(3) times as far apart as its columns.
-    """
-    scales, points = (
-        np.ones(coordinates.shape[1]),
-        coordinates[np.isfinite(coordinates).all(axis=1)],
-    )
-    if coordinates.shape[1] != 2 or len(points) < 10 or (points != np.rint(points)).any():
-        return scales
-    if np.ptp(points.sum(axis=1) % 2) == 0 and np.ptp(points[:, 0] % 2) == 1:
-        steps = [np.median(np.diff(np.unique(axis))) for axis in points.T]
-        if steps == [1, 1]:
-            # Columns count to 127 and rows to 77, so only then can the axes be told apart.
-            scales[int(not points[:, 0].max() <= 77 < points[:, 1].max())] = np.sqrt(3)
-    return scales
 
 
 def _checked(adjacency: Matrix, n: int) -> Matrix:

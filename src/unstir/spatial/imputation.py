@@ -16,8 +16,8 @@ from unstir.engine.rows import proportions_of
 from unstir.errors import InputError, listing
 from unstir.spatial.composition import Composition, load_composition
 from unstir.spatial.expression import GeneCounts, Genes, check_size, gene_counts
-from unstir.spatial.graph import axis_scales
 from unstir.spatial.inputs import load_slide, with_layout
+from unstir.spatial.lattice import axis_scales
 from unstir.spatial.outline import Tissue
 from unstir.spatial.slide import Slide
 

@@ -50,7 +50,7 @@ def _opened(source: Any, name: str) -> tuple[Any, str, Path | None]:
     if kind in (".h5", ".mtx") or path.is_dir():
         from unstir.spatial.spaceranger import find_matrix, find_positions, read_matrix
 
-        matrix = find_matrix(path) if path.is_dir() else path if kind == ".h5" else path.parent
+        matrix = find_matrix(path) if path.is_dir() else path
         return read_matrix(matrix), str(path), find_positions(matrix)
     return from_table(read_counts(path), str(path)), str(path), None
 

@@ -7,15 +7,15 @@ from matplotlib.axes import Axes
 from unstir.errors import InputError, listing
 from unstir.report.style import ACCENT, CONTRAST, axes_or_new, plain
 from unstir.spatial.composition import Composition
-from unstir.spatial.graph import axis_scales
 from unstir.spatial.imputation import Imputation
+from unstir.spatial.lattice import axis_scales
 from unstir.spatial.maps import SpotMap
 from unstir.spatial.niches import Niches
 from unstir.spatial.plots import categories
 
 
 def spot_layout(spots: Composition) -> SpotMap:
-    return SpotMap(spots.positions() * axis_scales(spots.positions()), spots.layout.sections)
+    return SpotMap(spots.positions(), spots.layout.sections)
 
 
 def grid_layout(result: Imputation) -> SpotMap:

@@ -9,6 +9,7 @@ from matplotlib.collections import EllipseCollection
 from scipy.spatial import KDTree
 
 from unstir.engine.arrays import Array
+from unstir.spatial.lattice import axis_scales
 
 _MOST_DISCS = 12_000  # more are drawn as an image
 _PIXELS = 320
@@ -22,7 +23,7 @@ class SpotMap:
     ) -> None:
         self._disc = 1.45 if is_grid else 1.08  # gaps between fine points would pale their colours
         self._placed = np.isfinite(coordinates).all(axis=1)
-        points = coordinates[self._placed, :2].astype(float)
+        points = (coordinates * axis_scales(coordinates))[self._placed, :2]
         if sections is not None:
             points = _side_by_side(points, pd.factorize(sections[self._placed])[0])
         self._points = points

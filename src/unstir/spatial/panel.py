@@ -44,7 +44,7 @@ def usable_genes(shared: SharedGenes, settings: Settings) -> tuple[Array, Array]
     """The slide's total for each gene, and which genes have counts and may be used."""
     totals = shared.slide.gene_totals()
     given = settings.genes
-    wanted = ~follows_the_protocol(shared.names) if given is None else given_genes(shared, given)
+    wanted = ~follows_the_protocol(shared) if given is None else given_genes(shared, given)
     return totals, wanted & (totals > 0)
 
 

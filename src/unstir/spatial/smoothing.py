@@ -42,9 +42,12 @@ def released(mean: Array, variance: Array, strength: float) -> tuple[Array, Arra
 
     Otherwise a patch of shallow spots would stay near that average, however much they agree.
     """
-    fitted = mean.any(axis=1, keepdims=True)
-    average, unknown = (x.mean(axis=0, where=fitted, dtype=float) for x in (mean, variance))
-    total = unknown + mean.var(axis=0, where=fitted, dtype=float) + 1e-9
+    fitted = mean @ np.ones(mean.shape[1], mean.dtype) > 0
+    average, unknown, square = (
+        np.einsum("i,ij->j", fitted, x, dtype=float) / fitted.sum()
+        for x in (mean, variance, mean**2)
+    )
+    total = unknown + square - average**2 + 1e-9
     share = unknown / total * (2 * strength * total / (1 + 2 * strength * total))
     pull, kept = np.float32(share * average), np.float32(1 - share)
     return (mean - pull) / kept, variance / kept

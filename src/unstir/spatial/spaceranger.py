@@ -1,19 +1,17 @@
 """Folders and HDF5 files written by Space Ranger or Cell Ranger."""
 
-import csv
-import io
 import logging
+import re
 from pathlib import Path
 
-import h5py
 import numpy as np
 import pandas as pd
-import scipy.io
 from scipy import sparse
 
 from unstir.errors import InputError
-from unstir.io.files import read_bytes, read_text, reading
-from unstir.io.on_disk import RowsOnDisk
+from unstir.io.files import file_kind, reading
+from unstir.io.matrix_market import Features, read_10x
+from unstir.io.on_disk import RowsOnDisk, open_store
 from unstir.spatial.counts import Counts
 
 log = logging.getLogger(__name__)
@@ -40,22 +38,28 @@ def find_matrix(folder: Path) -> Path:
 
 
 def find_positions(matrix: Path) -> Path | None:
-    folders = [matrix / "spatial", matrix, matrix.parent / "spatial"]
-    prefix = matrix.name.partition("filtered_")[0] if "filtered_" in matrix.name else ""
-    found = [file for folder in folders for file in sorted(folder.glob("*tissue_positions*"))]
-    found += sorted(
-        f for f in matrix.parent.glob("*") if f.name.startswith(f"{prefix}tissue_positions")
-    )
-    return found[0] if found else None
+    """Beside the matrix, or in a folder "spatial". Where samples share a folder, by its prefix."""
+    inner = matrix if matrix.is_dir() else matrix.parent
+    folders = [inner / "spatial", inner]
+    if file_kind(matrix) != ".h5":  # Matrix Market files have a folder of their own
+        folders += [inner.parent / "spatial", inner.parent]
+    prefix = re.split(r"filtered_|raw_|matrix\.mtx", matrix.name)[0]
+    for folder in folders:
+        found = sorted(folder.glob("*tissue_positions*"))
+        own = [file for file in found if file.name.startswith(f"{prefix}tissue_positions")]
+        samples = {file.name.partition("tissue_positions")[0] for file in found}
+        if own or (len(samples) == 1 and not (prefix and any(samples))):
+            return (own or found)[0]
+    return None
 
 
 def read_matrix(path: Path) -> Counts:
-    return _read_market(path) if path.is_dir() else _read_hdf5(path)
+    return _read_hdf5(path) if file_kind(path) == ".h5" else _read_market(path)
 
 
 def _read_hdf5(path: Path) -> Counts:
     with reading(path, "a 10x HDF5 matrix"):
-        group = h5py.File(path)["matrix"]
+        group = open_store(path)["matrix"]
         features = group["features"]
         barcodes, symbols, ids, kinds = (
             pd.Index(dataset[:].astype(str))
@@ -68,33 +72,17 @@ def _read_hdf5(path: Path) -> Counts:
         )
         # Genes x barcodes in CSC is barcodes x genes in CSR.
         matrix = RowsOnDisk(path, group, (len(barcodes), len(ids)))
-    return Counts(str(path), matrix, barcodes, _gene_names(symbols, ids, kinds))
+    return Counts(str(path), matrix, barcodes, _gene_names(Features(ids, symbols, kinds)))
 
 
-def _read_market(folder: Path) -> Counts:
-    def find(*patterns: str) -> Path:
-        found = [file for pattern in patterns for file in sorted(folder.glob(pattern))]
-        if len(found) != 1:
-            raise InputError(f"{folder} must hold one file like {patterns[0]}, not {len(found)}.")
-        return found[0]
-
-    lines = read_text(find("*features.tsv*", "*genes.tsv*")).splitlines()
-    features = pd.DataFrame([row for row in csv.reader(lines, delimiter="\t") if row])
-    barcodes = pd.Index(read_text(find("*barcodes.tsv*")).split()).str.strip('"')
-    with reading(path := find("*matrix.mtx*"), "Matrix Market"):
-        matrix = scipy.io.mmread(io.BytesIO(read_bytes(path)), spmatrix=False)
-    if matrix.shape != (len(features), len(barcodes)):
-        raise InputError(
-            f"{path} is {matrix.shape[0]} x {matrix.shape[1]}, but there are {len(features)} "
-            f"features and {len(barcodes)} barcodes."
-        )
-    ids = pd.Index(features[0])
-    symbols, kinds = pd.Index(features.get(1, ids)), pd.Index(features.get(2, [""] * len(ids)))
+def _read_market(path: Path) -> Counts:
+    matrix, features, barcodes = read_10x(path)
     values = sparse.csr_array(matrix.T, dtype=np.float32)
-    return Counts(str(folder), values, barcodes, _gene_names(symbols, ids, kinds))
+    return Counts(str(path), values, barcodes, _gene_names(features))
 
 
-def _gene_names(symbols: pd.Index, ids: pd.Index, kinds: pd.Index) -> tuple[pd.Index, ...]:
+def _gene_names(features: Features) -> tuple[pd.Index, ...]:
     """Features such as antibodies, which may bear a gene's name, get none."""
+    ids, symbols, kinds = features
     is_gene = (kinds == "Gene Expression") | ("Gene Expression" not in kinds)
     return symbols.where(is_gene, ""), ids.where(is_gene, "")
