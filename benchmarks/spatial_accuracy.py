@@ -82,6 +82,8 @@ def scores(name: str, slide: AnnData, reference: AnnData, args: argparse.Namespa
         row |= {"CVAE": rmse(truth, other.proportions), "CVAE s": time.perf_counter() - start}
     covered = ((result.lower <= truth + 1e-6) & (result.upper >= truth - 1e-6)).to_numpy()
     row |= {"cover": covered.mean(), "cover present": covered[truth > 0].mean()}
+    # An interval that holds zero covers at least the probability of absence.
+    row["least cover"] = np.nanmean(np.maximum(0.9, 1 - result.presence_probability.to_numpy()))
     present = truth[scored_spots(slide)] > 0
     row["F1"] = f1(present, result.presence.to_numpy()[scored_spots(slide)] > 0)
     if args.rctd:

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from unstir import InputError
-from unstir.spatial import deconvolve
+from unstir.spatial import deconvolve, simulate
 
 
 @pytest.fixture
@@ -50,3 +50,18 @@ def test_a_bad_file_is_reported_and_the_others_are_kept(halves, reference, run_c
     assert (len(table), table.index[0], table.index[-1]) == (400, "a:spot1", "b:spot400")
     record = json.loads((tmp_path / "out" / "run.json").read_text())
     assert record["chosen"]["slides_left_out"] == ["c"]
+
+
+def test_an_interrupted_cohort_resumes(reference, run_command, interrupt_after, tmp_path):
+    slide = simulate(1400, 150, 5, seed=1)[0]
+    files = {"a": slide[:700], "b": slide[700:], "cells": reference}
+    for name, data in files.items():
+        data.copy().write_h5ad(tmp_path / f"{name}.h5ad")
+    *slides, cells = (tmp_path / f"{name}.h5ad" for name in files)
+    command = "deconvolve", *slides, "--reference", cells, "--labels", "cell_type", "-o"
+    assert run_command(*command, tmp_path / "whole")[0] == 0
+    interrupt_after(2)
+    assert run_command(*command, tmp_path / "resumed")[0] == 130
+    assert "resuming, with 2 of 3 done" in run_command(*command, tmp_path / "resumed")[1]
+    for file in (tmp_path / "whole").glob("*.csv"):
+        assert (tmp_path / "resumed" / file.name).read_bytes() == file.read_bytes()

@@ -133,6 +133,15 @@ def test_intervals_and_presence_are_calibrated(options):
     assert ((result.presence > 0) == (truth > 0)).mean(axis=None) > 0.8
 
 
+def test_intervals_widen_where_the_profiles_are_off():
+    slide, reference = simulate(600, 200, counts_per_cell=1500, seed=4)
+    shifts = np.random.default_rng(0).lognormal(0, 0.9, (6, 200))
+    reference.X = np.rint(reference.X.toarray() * shifts[reference.obs["cell_type"].cat.codes])
+    result, truth = deconvolve(slide, reference, "cell_type", platform="none"), slide.obsm["truth"]
+    covered = (result.lower <= truth + 1e-6) & (truth - 1e-6 <= result.upper)
+    assert covered.to_numpy()[truth > 0].mean() > 0.7  # counting noise alone would cover under half
+
+
 def test_identical_types_are_named(slide, reference):
     twin = reference[reference.obs["cell_type"] == "Astrocyte"].copy()
     twin.obs["cell_type"] = "Copy"
@@ -149,10 +158,16 @@ def test_given_genes_and_ready_profiles(slide, reference, clean, caplog):
     for profiles in (means, means.T / 1000):
         found = deconvolve(slide, profiles).proportions
         assert error(found, slide) < 1.15 * error(clean.proportions, slide)
+    per_million = 1e6 * means.div(means.sum(axis=1), axis=0)
+    expected = deconvolve(slide, per_million).proportions
+    for logged in (np.log2(per_million + 1), np.log1p(per_million / 100).T):
+        np.testing.assert_allclose(deconvolve(slide, logged).proportions, expected, atol=1e-3)
 
 
 def test_genes_that_follow_the_protocol_are_left_out(slide, reference):
     left_out, kept = ["mt-Co1", "Rpl13a", "RPS4X", "Rplp1", "Rpsa"], ["Mt1", "Rps6ka2", "Rpl3l"]
-    slide.var_names = reference.var_names = [*left_out, *kept, *slide.var_names[8:]]
+    left_out += ["ENSG00000198804.2", "ENSMUSG00000064351"]
+    kept += ["ENSG00000198805", "ENSMUSG00000064373"]
+    slide.var_names = reference.var_names = [*left_out, *kept, *slide.var_names[12:]]
     used = deconvolve(slide, reference, "cell_type").profiles.columns
     assert set(slide.var_names) - set(used) == set(left_out)

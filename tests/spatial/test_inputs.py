@@ -116,7 +116,7 @@ def test_labels_are_checked(slide, reference, caplog):
 
 
 def test_given_graphs(slide, reference, clean, tmp_path):
-    graph = neighbour_graph(load_slide(slide)[0], np.ones(400, bool))
+    graph = neighbour_graph(load_slide(slide)[0])
     del slide.obsm["spatial"]
     table = pd.DataFrame(graph.toarray(), slide.obs_names, slide.obs_names)
     table.iloc[::-1].to_csv(tmp_path / "graph.csv")
@@ -175,6 +175,23 @@ def test_space_ranger(slide, reference, clean, tmp_path, inner, matrix_format, p
     result = deconvolve(tmp_path, reference, "cell_type")
     assert_same(result, clean)
     np.testing.assert_allclose(result.coordinates, slide.obsm["spatial"])
+
+
+@pytest.mark.parametrize("matrix_format", ["h5", "mtx"])
+def test_samples_that_share_a_folder_keep_their_own_positions(slide, tmp_path, matrix_format):
+    for prefix, positions_name in (("A_", "tissue_positions.csv"), ("B_", "other.csv")):
+        write_space_ranger(slide, tmp_path / prefix, matrix_format, positions_name)
+        for file in list((tmp_path / prefix).rglob("*.*")):
+            file.rename(tmp_path / f"{prefix}{file.name}")
+    name = "filtered_feature_bc_matrix.h5" if matrix_format == "h5" else "matrix.mtx.gz"
+    assert load_slide(tmp_path / f"A_{name}")[1] == tmp_path / "A_tissue_positions.csv"
+    assert load_slide(tmp_path / f"B_{name}")[1] is None
+
+
+def test_too_many_proportions_are_refused(slide, reference, monkeypatch):
+    monkeypatch.setattr("unstir.spatial.panel.MOST_VALUES", 1999)
+    with pytest.raises(InputError, match="400 spots of 5 types are more than the limit"):
+        deconvolve(slide, reference, "cell_type")
 
 
 @pytest.mark.parametrize("name", ["visium_mtx_h5", "visium_v1_h5", "visium_hd"])

@@ -26,8 +26,8 @@ def test_evidence_is_generalised_least_squares():
 
 
 def graph_of(points, sections=None):
-    slide = Slide(Counts("", None, None, ()), points, sections)
-    return neighbour_graph(slide, np.ones(len(points), bool))
+    slide = Slide(Counts("", None, range(len(points)), ()), points, sections)
+    return neighbour_graph(slide)
 
 
 ROW, COLUMN = np.divmod(np.arange(400), 20)
@@ -39,6 +39,13 @@ HEXAGONAL = np.column_stack([COLUMN + ROW % 2 / 2, ROW * 0.866])
 def test_grids_get_their_natural_neighbours(points, degree):
     degrees = graph_of(points).sum(axis=1)
     assert np.median(degrees) == degrees.max() == degree
+
+
+@pytest.mark.parametrize("order", [[0, 1], [1, 0]])
+@pytest.mark.parametrize("first_column", [0, 80])
+def test_visium_indices_get_six_neighbours_in_either_order(order, first_column):
+    indices = np.column_stack([first_column + 2 * COLUMN + ROW % 2, ROW]).astype(float)
+    assert (graph_of(indices[:, order]) != graph_of(HEXAGONAL)).nnz == 0
 
 
 def test_gaps_and_sections_are_never_bridged():

@@ -100,13 +100,14 @@ def deconvolve(
 
 
 def write_demo(folder: "OutputFolder", seed: int) -> None:
+    from unstir.io.anndata_files import write_h5ad
     from unstir.io.output import write_table
     from unstir.spatial.simulate import simulate
 
     slide, reference = simulate(seed=seed)
     write_table(slide.obsm["truth"], folder.file("truth.csv"))
-    slide.write_h5ad(folder.file("slide.h5ad"))
-    reference.write_h5ad(folder.file("reference.h5ad"))
+    write_h5ad(slide, folder.file("slide.h5ad"))
+    write_h5ad(reference, folder.file("reference.h5ad"))
 
 
 def run_demo(inputs: Path, output: Path) -> None:

@@ -7,6 +7,7 @@ neither does any answer.
 import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from contextvars import Context, ContextVar
 from functools import cache
@@ -120,6 +121,16 @@ def _shared_out(
         if i in errors:
             raise errors[i]
         yield results.pop(i)
+
+
+def meanwhile(work: Callable[[], Result]) -> Callable[[], Result]:
+    """Start `work` beside the caller's serial steps. Call what is returned to get its result."""
+    if thread_count() == 1:
+        return work
+    pool = ThreadPoolExecutor(1, initializer=_threads.set, initargs=(thread_count() - 1,))
+    future = pool.submit(work)
+    pool.shutdown(wait=False)
+    return future.result
 
 
 def collect(

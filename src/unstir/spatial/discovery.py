@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 
 _TRIED = 5
 _LEAST_GAIN = 1.25  # times what noise would earn
+_GAIN_BY_PLATFORM = 0.4  # it shifts the states of a type apart, at full effect
 _LEAST_MERIT = 0.03
 _STANDS_OUT = 3  # times the merit of mere variation within types
 _CLEAR_GAP = 5
@@ -39,7 +40,7 @@ def add_missing_types(panel: Panel, sample: Array, gains: Gains, seed: int) -> t
     steps, merits, is_distinct = [], np.zeros(_TRIED), np.zeros(_TRIED, bool)
     for i in range(_TRIED):
         current, gain = model.with_one_more(current)
-        if gain < _LEAST_GAIN:
+        if gain < _LEAST_GAIN + _GAIN_BY_PLATFORM * min(gains.spread, 1):
             break
         merits[i] = proportions_of(current.weights)[:, -1].mean() * (gain - 1)
         distances = _distances(current.profiles[:n_known], current.profiles[-1], overall)

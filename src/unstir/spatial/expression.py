@@ -20,6 +20,7 @@ from unstir.spatial.composition import Composition, load_composition
 from unstir.spatial.counts import Counts, shuffled
 from unstir.spatial.genes import SharedGenes, find_genes, own_genes
 from unstir.spatial.inputs import load_slide
+from unstir.spatial.panel import MOST_VALUES
 from unstir.spatial.side_tables import join
 from unstir.spatial.slide import Slide
 
@@ -27,7 +28,6 @@ log = logging.getLogger(__name__)
 
 Genes = Sequence[str] | str | os.PathLike[str]
 
-MOST_VALUES = 1_000_000_000
 _SAMPLED_SPOTS = 20_000
 
 

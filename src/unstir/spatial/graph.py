@@ -21,9 +21,9 @@ _MOST_NEIGHBOURS = 8
 _REACH = 1.5
 
 
-def neighbour_graph(slide: Slide, usable: Array) -> Matrix | None:
-    """The given graph or one from coordinates, among `usable` spots, never between sections."""
-    n = len(usable)
+def neighbour_graph(slide: Slide) -> Matrix | None:
+    """The given graph or one from coordinates, never between sections."""
+    n = len(slide.counts.rows)
     sections = np.zeros(n, int) if slide.sections is None else pd.factorize(slide.sections)[0]
     if slide.adjacency is not None:
         graph = _checked(slide.adjacency, n)
@@ -32,10 +32,19 @@ def neighbour_graph(slide: Slide, usable: Array) -> Matrix | None:
     else:
         return None
     graph = graph.maximum(graph.T).tocsr()
-    owner, other = np.repeat(np.arange(n, dtype=np.int32), np.diff(graph.indptr)), graph.indices
-    graph.data *= (
-        (sections[owner] == sections[other]) & usable[owner] & usable[other] & (owner != other)
-    )
+    graph.setdiag(0)
+    return _within_groups(graph, sections)
+
+
+def among(graph: Matrix | None, usable: Array) -> Matrix | None:
+    """Without the edges of the other spots."""
+    if graph is None or usable.all():
+        return graph
+    return _within_groups(graph, np.where(usable, -1, np.arange(len(usable))))
+
+
+def _within_groups(graph: Matrix, groups: Array) -> Matrix | None:
+    graph.data *= np.repeat(groups, np.diff(graph.indptr)) == groups[graph.indices]
     graph.eliminate_zeros()
     return graph if graph.nnz else None
 

@@ -14,7 +14,7 @@ from unstir.engine.rows import proportions_of
 from unstir.errors import InputError
 from unstir.spatial.composition import Composition, load_composition
 from unstir.spatial.counts import shuffled
-from unstir.spatial.graph import neighbour_graph
+from unstir.spatial.graph import among, neighbour_graph
 
 MOST_NICHES = 12
 _SAMPLED_SPOTS = 2000
@@ -91,7 +91,7 @@ def _graph(spots: Composition) -> tuple[Array, Matrix]:
     """Which spots can have a niche, and the graph among them."""
     known = np.zeros(len(spots.proportions), bool)
     known[np.concatenate(list(spots.sections(3).values()))] = True
-    graph = neighbour_graph(spots.layout, known)
+    graph = among(neighbour_graph(spots.layout), known)
     if graph is None:
         raise InputError("No spots are neighbours; check the positions.")
     return known, graph[np.flatnonzero(known)][:, np.flatnonzero(known)]

@@ -21,6 +21,7 @@ from unstir.spatial.settings import Settings
 
 log = logging.getLogger(__name__)
 
+MOST_VALUES = 1_000_000_000  # of any table of results
 _SAMPLED_COUNTS = 1_000_000
 _SAMPLED_SPOTS = (1024, 4096)
 _GENES_FOR_DISCOVERY = 500
@@ -57,6 +58,12 @@ def enough(usable: Array, shared: SharedGenes) -> Array:
 
 def choose_panel(shared: SharedGenes, labels: Array | None, settings: Settings) -> Panel:
     everything, type_of = type_means(shared.reference, labels)
+    n_spots, n_types = len(shared.slide.counts.rows), len(everything.types)
+    if n_spots * n_types > MOST_VALUES:
+        raise InputError(
+            f"{n_spots:,} spots of {n_types} types are more than the limit of {MOST_VALUES:,} "
+            "proportions; use larger bins or broader types, or run the slides apart."
+        )
     totals, usable = usable_genes(shared, settings)
     genes = candidates = enough(usable & everything.means.any(axis=0), shared)
     if settings.genes is None:
@@ -69,7 +76,6 @@ def choose_panel(shared: SharedGenes, labels: Array | None, settings: Settings) 
         genes = np.union1d(genes, candidates[variable_genes(sample, _GENES_FOR_DISCOVERY)])
     check_types(everything.on(genes), shared.reference.counts.source)
     reference = everything.on(genes).without_zeros()
-    n_types = len(reference.types)
     log.info("Using %d of %d shared genes for %d types.", len(genes), len(totals), n_types)
     if len(genes) < n_types:
         log.warning("There are fewer genes than cell types, so some types cannot be told apart.")

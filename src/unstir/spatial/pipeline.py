@@ -4,10 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from unstir.engine.blocks import meanwhile
 from unstir.errors import InputError
 from unstir.spatial.cvae import learn_translation
 from unstir.spatial.discovery import add_missing_types, warn_of_missing_type
-from unstir.spatial.graph import neighbour_graph
+from unstir.spatial.graph import among, neighbour_graph
 from unstir.spatial.learning import learn_model
 from unstir.spatial.model import joined
 from unstir.spatial.panel import Panel, sample_spots
@@ -27,6 +28,7 @@ from unstir.spatial.tuning import (
 
 
 def run_pipeline(slide: Slide, panel: Panel, settings: Settings) -> Deconvolution:
+    neighbours = meanwhile(lambda: None if settings.smoothing == 0 else neighbour_graph(slide))
     spots, sample = sample_spots(panel.slide, panel.totals, settings.seed)
     gains = Gains(np.ones(len(panel.names)), 0.0)
     if settings.platform != "none" and panel.has_reference:
@@ -56,7 +58,7 @@ def run_pipeline(slide: Slide, panel: Panel, settings: Settings) -> Deconvolutio
     fits = joined(
         panel.slide.counts.map(lambda *block: final.fit(view.dense(*block)), "Fitting spots")
     )
-    graph = None if smoothing == 0 else neighbour_graph(slide, fits.counts > 0)
+    graph = among(neighbours(), fits.counts > 0)
     converged = bool(fits.converged.all())
     if graph is not None:
         edges = edges_of(graph)

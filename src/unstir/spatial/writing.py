@@ -5,6 +5,7 @@ import warnings
 import numpy as np
 
 from unstir.engine.blocks import map_items
+from unstir.io.anndata_files import write_h5ad
 from unstir.io.output import OutputFolder, write_table
 from unstir.spatial.result import Deconvolution
 
@@ -47,4 +48,4 @@ def _write_anndata(result: Deconvolution, folder: OutputFolder) -> None:
         data.uns["params"] = result.chosen
         if result.coordinates is not None:
             data.obsm["spatial"] = result.coordinates
-        data.write_h5ad(folder.file("deconvolution.h5ad"))
+        write_h5ad(data, folder.file("deconvolution.h5ad"))
