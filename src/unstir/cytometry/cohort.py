@@ -187,7 +187,7 @@ class Cohort:
             sample, rows, target = task
             n, count = rows.stop - rows.start, target.stop - target.start
             draw = np.random.default_rng([seed, sample.n_events, rows.start]).choice
-            picked = None if count == n else np.sort(draw(n, count, replace=False))
+            picked = None if count == n else np.sort(draw(n, count, replace=False, shuffle=False))
             linear = sample.linear(rows, picked)
             values[target] = self.transformed(sample, linear)
             return inspect(sample, linear, target.start)

@@ -119,7 +119,8 @@ class FcsFile:
             raw = np.fromfile(self._location, np.uint8, count * width, offset=start)
         if len(raw) < count * width:
             raise self._cut_short()
-        raw = raw.reshape(-1, width) if picked is None else raw.reshape(-1, width)[picked]
+        raw = raw.reshape(-1, width)
+        raw = raw if picked is None else raw.take(picked, axis=0)  # faster than indexing
         if set(self._kinds) in ({"F"}, {"D"}):
             real = f"f{self._sizes[0]}"
             return raw.view(self._order + real).astype(real, copy=False)
