@@ -120,7 +120,7 @@ def test_a_block_that_kills_its_workers(client, monkeypatch):
 
 def test_a_missing_extra_names_its_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
-    with pytest.raises(InputError, match=r'pip install "unstir\[dask\]"'), use_scheduler("any"):
+    with pytest.raises(InputError, match="pip install dask distributed"), use_scheduler("any"):
         pass
 
 

@@ -7,6 +7,8 @@ from importlib.util import find_spec
 
 log = logging.getLogger(__name__)
 
+_EXTRAS = {"cvae": ("jax", "optax"), "dask": ("dask", "distributed")}
+
 
 class InputError(ValueError):
     """Input that cannot be used. The message is one sentence: where, why, and the fix."""
@@ -19,9 +21,15 @@ def listing(names: Iterable[object], most: int = 4) -> str:
     return ", ".join(quoted[:most]) + rest
 
 
-def require_extra(extra: str, modules: Iterable[str], user: str) -> None:
-    if not all(map(find_spec, modules)):
-        raise InputError(f'{user} needs the extra {extra!r}; run pip install "unstir[{extra}]".')
+def has_extra(extra: str) -> bool:
+    return all(map(find_spec, _EXTRAS[extra]))
+
+
+def require_extra(extra: str, user: str) -> None:
+    # By the libraries' names: that needs no clone, and a package index knows no unstir.
+    if not has_extra(extra):
+        libraries = " ".join(_EXTRAS[extra])
+        raise InputError(f"{user} needs the extra {extra!r}; run: pip install {libraries}")
 
 
 @contextmanager

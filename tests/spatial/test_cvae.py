@@ -65,5 +65,5 @@ def test_what_the_cvae_cannot_do(slide, reference, clean):
 
 def test_a_missing_extra_names_the_command(slide, reference, monkeypatch):
     monkeypatch.setitem(sys.modules, "jax", None)
-    with pytest.raises(InputError, match=r'pip install "\.\[cvae\]"'):
+    with pytest.raises(InputError, match="pip install jax optax"):
         deconvolve(slide, reference, "cell_type", platform="cvae")

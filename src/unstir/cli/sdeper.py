@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from unstir.cli import exit_on_error
 from unstir.cli.sdeper_flags import deconvolution_parser, imputation_parser, without_effect
-from unstir.errors import InputError
+from unstir.errors import InputError, has_extra
 
 if TYPE_CHECKING:
     from unstir.cli.run import Run
@@ -77,12 +77,12 @@ def _deconvolve(flags: Namespace) -> "Deconvolution":
 
     from unstir.io.tables import read_numbers
     from unstir.spatial.api import fit_inputs, read_inputs
-    from unstir.spatial.settings import STRONGEST_SMOOTHING, Settings, has_cvae
+    from unstir.spatial.settings import STRONGEST_SMOOTHING, Settings
 
     if (flags.ref is None) != (flags.ref_anno is None) or not (flags.ref or flags.marker):
         raise InputError("Give a reference with both -r and -c, or profiles with -m.")
     uses_cvae = bool(flags.use_cvae and flags.ref)
-    if uses_cvae and not has_cvae():
+    if uses_cvae and not has_extra("cvae"):
         log.warning("The extra 'cvae' is not installed, so the default correction is used.")
         uses_cvae = False
     genes = None

@@ -69,7 +69,7 @@ def use_scheduler(scheduler: Any) -> Iterator[None]:
     if scheduler is None:
         yield
         return
-    require_extra("dask", ["distributed"], "A scheduler")
+    require_extra("dask", "A scheduler")
     from distributed import Client
 
     with ExitStack() as stack:

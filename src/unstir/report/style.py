@@ -14,6 +14,7 @@ _DISTINCT = (
     "#332288", "#999933", "#882255", "#44aa99", "#000000", "#ffaabb", "#117733",
     "#aa4499", "#bbcc33", "#99ddff", "#663333", "#ee8866", "#777777",
 )  # fmt: skip
+MOST_COLOURS = len(_DISTINCT)
 ACCENT, CONTRAST, MUTED = _DISTINCT[0], _DISTINCT[5], "#cccccc"
 
 

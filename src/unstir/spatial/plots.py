@@ -9,7 +9,7 @@ from matplotlib.colors import ListedColormap
 from matplotlib.patches import Patch
 
 from unstir.errors import InputError, listing
-from unstir.report.style import ACCENT, CONTRAST, MUTED, axes_or_new, colours, plain
+from unstir.report.style import ACCENT, CONTRAST, MOST_COLOURS, MUTED, axes_or_new, colours, plain
 from unstir.spatial.genes import top_markers
 from unstir.spatial.maps import SpotMap
 from unstir.spatial.result import CvaeDiagnostics, Deconvolution
@@ -47,24 +47,20 @@ def proportion(
 
 
 def categories(where: SpotMap, values: pd.Series, ax: Axes | None = None) -> Axes:
-    """Map a categorical column, with a legend of the categories that occur."""
-    ax, codes = axes_or_new(ax, (7, 4.5)), values.cat.codes.to_numpy()
-    occurring = np.unique(codes[codes >= 0])
-    palette = colours(len(occurring))
-    ranks = np.where(codes < 0, np.nan, np.searchsorted(occurring, codes))
+    """Map a categorical column. Past the colours that can be told apart, the rarest are grey."""
+    ax, counts = axes_or_new(ax, (7, 4.5)), values.value_counts(sort=False)
+    occurring = counts[counts > 0]
+    names = occurring.index[occurring.index.isin(occurring.nlargest(MOST_COLOURS).index)]
+    palette, labels = colours(len(names)), [plain(name, 26) for name in names]
+    if n_others := len(occurring) - len(names):
+        palette, labels = [*palette, MUTED], [*labels, f"{n_others} more"]
+    ranks = np.where(values.isna(), np.nan, names.get_indexer(values) % len(palette))
     where.draw(
         ax, ranks, average=False, cmap=ListedColormap(palette), vmin=-0.5, vmax=len(palette) - 0.5
     )
-    names = values.cat.categories[occurring]
-    handles = [Patch(color=c, label=plain(n, 26)) for c, n in zip(palette, names, strict=True)]
-    columns = 1 + len(handles) // 26
+    handles = [Patch(color=c, label=label) for c, label in zip(palette, labels, strict=True)]
     ax.legend(
-        handles=handles,
-        loc="center left",
-        bbox_to_anchor=(1, 0.5),
-        frameon=False,
-        ncols=columns,
-        fontsize=9,
+        handles=handles, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize=9
     )
     return ax
 

@@ -1,7 +1,7 @@
 """The report of a deconvolution."""
 
 from unstir.report.page import Page
-from unstir.report.style import panels
+from unstir.report.style import MOST_COLOURS, panels
 from unstir.spatial import plots
 from unstir.spatial.result import Deconvolution
 
@@ -36,9 +36,9 @@ def deconvolution_page(result: Deconvolution, slide_name: str) -> Page:
 def _add_maps(page: Page, result: Deconvolution) -> None:
     aspect, n_types = plots.spot_map(result).aspect, len(result.types)
     page.section("Dominant type", "The most abundant type in each spot.")
-    height = max(min(7 * aspect, 6), 0.21 * min(n_types, 26) + 0.4)
+    height = max(min(7 * aspect, 6), 0.21 * min(n_types, MOST_COLOURS + 1) + 0.4)
     figure, (ax,) = panels(size=(10, height), layout=None)
-    ax.set_position((0, 0.01, 0.74 if n_types < 26 else 0.52, 0.98))
+    ax.set_position((0, 0.01, 0.74, 0.98))
     plots.dominant_type(result, ax)
     page.figure(figure, "Map of the dominant type")
 

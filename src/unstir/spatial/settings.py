@@ -2,17 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from importlib.util import find_spec
 from numbers import Integral, Real
 
-from unstir.errors import InputError
+from unstir.errors import InputError, require_extra
 
 PLATFORMS = ("auto", "cvae", "none")
 STRONGEST_SMOOTHING = 1e4
-
-
-def has_cvae() -> bool:
-    return bool(find_spec("jax") and find_spec("optax"))
 
 
 @dataclass(frozen=True)
@@ -30,8 +25,8 @@ class Settings:
     def __post_init__(self) -> None:
         if self.platform not in PLATFORMS:
             raise InputError(f"platform must be one of {PLATFORMS}, not {self.platform!r}.")
-        if self.platform == "cvae" and not has_cvae():
-            raise InputError('The CVAE needs JAX; run pip install ".[cvae]" in a clone of unstir.')
+        if self.platform == "cvae":
+            require_extra("cvae", "The CVAE")
         limits = {
             "selection": (0, 1),
             "smoothing": (0, STRONGEST_SMOOTHING),
