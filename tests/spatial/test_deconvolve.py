@@ -155,7 +155,12 @@ def test_given_genes_and_ready_profiles(slide, reference, clean, caplog):
     assert set(result.profiles) == set(slide.var_names[:100])
     assert "'Nonesuch'" in caplog.text
     means = reference.to_df().groupby(reference.obs["cell_type"], observed=True).mean()
-    for profiles in (means, means.T / 1000):
+    for profiles in (
+        means,
+        means.T / 1000,
+        means.assign(remarks="seen"),
+        means.T.assign(gene_id="x"),
+    ):
         found = deconvolve(slide, profiles).proportions
         assert error(found, slide) < 1.15 * error(clean.proportions, slide)
     per_million = 1e6 * means.div(means.sum(axis=1), axis=0)

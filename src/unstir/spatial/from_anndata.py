@@ -58,7 +58,7 @@ def counts_of(data: Any, source: str, layer: str | None = None) -> Counts:
         if matrix is not None and _starts_with_counts(matrix):
             if name != "X":
                 log.info("Using the counts in %s of %s.", name, source)
-            return Counts(source, _by_rows(matrix), data.obs.index.astype(str), _namings(genes))
+            return Counts(source, _by_rows(matrix), data.obs.index.astype(str), namings(genes))
     raise InputError(
         f"{source} has no raw counts in {listing(places)}, only values that look logged, "
         "normalised or scaled; store the counts before those steps in the layer 'counts'."
@@ -85,7 +85,7 @@ def _by_rows(matrix: Any) -> Any:
     return matrix.tocsr() if sparse.issparse(matrix) else matrix
 
 
-def _namings(genes: pd.DataFrame) -> tuple[pd.Index, ...]:
+def namings(genes: pd.DataFrame) -> tuple[pd.Index, ...]:
     named = genes.loc[:, genes.columns.astype(str).str.contains(GENE_COLUMN, case=False)]
     columns = [named[c] for c in named if not pd.api.types.is_numeric_dtype(named[c])]
     return tuple(pd.Index(names.astype("string").fillna("")) for names in (genes.index, *columns))

@@ -5,6 +5,7 @@ import os
 from dataclasses import replace
 from numbers import Real
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,8 @@ from unstir.errors import InputError
 from unstir.io.anndata_files import open_anndata
 from unstir.io.files import file_kind
 from unstir.io.tables import numeric_columns
-from unstir.spatial.counts import Counts
-from unstir.spatial.from_anndata import column_of, counts_of, points_of, slide_of
+from unstir.spatial.counts import Counts, are_counts
+from unstir.spatial.from_anndata import column_of, counts_of, namings, points_of, slide_of
 from unstir.spatial.from_table import from_table, read_counts
 from unstir.spatial.reference import MOST_TYPES, Reference
 from unstir.spatial.side_tables import (
@@ -79,6 +80,9 @@ def load_reference(source: Any, labels: Any, label_column: str | None = None) ->
 
 
 def _ready_profiles(data: Any, name: str) -> Counts:
+    is_table = isinstance(data, SimpleNamespace) and isinstance(data.X, np.ndarray)
+    if is_table and not are_counts(data.X).all():  # means, beside columns of text
+        data = Counts(name, data.X, data.obs.index, namings(data.var), True)
     if (
         not isinstance(data, Counts)
         or not data.may_be_transposed

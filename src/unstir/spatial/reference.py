@@ -78,8 +78,9 @@ def _profiles(view: GeneView, type_of: Array) -> Array:
     if counts.rows.has_duplicates or (type_of < 0).any():
         raise InputError(f"{counts.source} must name each cell type once.")
     values = np.asarray(counts.matrix, float)
-    if not (np.isfinite(values) & (values >= 0)).all():
-        raise InputError(f"{counts.source} has negative or missing values; give plain means.")
+    if len(bad := np.argwhere(~(np.isfinite(values) & (values >= 0)))):
+        place = f"{counts.rows[bad[0, 0]]!r}, gene {counts.gene_names[0][bad[0, 1]]!r}"
+        raise InputError(f"{counts.source}: {place} is negative or missing; give plain means.")
     if len(values) > 60 and (values == np.rint(values)).all():
         raise InputError(f"{counts.source} holds cells; give their cell types with --labels.")
     means = np.zeros((len(type_of), view.n_genes + 1))
