@@ -60,14 +60,16 @@ def _with_product(
     matrix: Matrix, thin: Array, finish: Callable[[Array, slice], Result]
 ) -> list[Result]:
     """The results of `finish` on each block of rows of `matrix @ thin`."""
-    n_rows, is_sparse = matrix.shape[0], sparse.issparse(matrix)
-    thin = kernel_ready(thin, precision(matrix))
+    n_rows, width, is_sparse = matrix.shape[0], thin.shape[1], sparse.issparse(matrix)
+    whole = np.zeros((len(thin), -(-width // 8) * 8), precision(matrix))  # whole vectors are faster
+    whole[:, :width] = thin
+
+    def work(matrix: Matrix, rows: slice) -> Result:
+        return finish(_product(matrix, rows, whole)[:, :width], rows)
+
     entries = matrix.size // n_rows * (_SPARSE_COST if is_sparse else 1)
-    per_row = (entries + 64) * max(thin.shape[1], 24)  # a narrower product waits for memory
-    most_rows = max(_WORK_PER_BLOCK // per_row, 1 if is_sparse else 32)
-    return map_pass(
-        lambda matrix, rows: finish(_product(matrix, rows, thin), rows), matrix, n_rows, most_rows
-    )
+    per_row = (entries + 64) * max(width, 24)  # a narrower product waits for memory
+    return map_pass(work, matrix, n_rows, max(_WORK_PER_BLOCK // per_row, 1 if is_sparse else 32))
 
 
 def _product(matrix: Matrix, rows: slice, thin: Array) -> Array:
