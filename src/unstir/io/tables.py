@@ -106,7 +106,7 @@ def _locate(path: Path, header: bool | None) -> tuple[str, Layout]:
             delimiter = find_delimiter(text)
     if delimiter == " ":
         text = re.sub(r" +", " ", re.sub(r"(?m)^ +| +$", "", text))
-    elif f'{delimiter} "' in text:
+    elif '"' in text and " " in text:  # one character is found far faster than three
         text = text.replace(f'{delimiter} "', f'{delimiter}"')
     with reading(path, "a table"):
         layout = find_layout(text, delimiter, header)
