@@ -58,4 +58,5 @@ def main():
         print(f"{command:10} ended at most {max(delays):.2f} s after {len(delays)} presses")
 
 
-main()
+if __name__ == "__main__":
+    main()
