@@ -37,7 +37,7 @@ def _name_ticks(ax: Axes, names: pd.Index, most: int, *, upright: bool = False) 
 
 def _every_few(length: int, most: int) -> Array:
     step = -(-length // most)
-    return np.arange(step // 2, length - (step - 1) // 2, step)
+    return np.arange(step // 2, length - step // 3, step)
 
 
 def _tallest(values: Array, most: int) -> tuple[Array, Array]:
