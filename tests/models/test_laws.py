@@ -67,12 +67,19 @@ def test_the_laws_hold_for_a_large_matrix(noise):
 
 
 @pytest.mark.parametrize("axis", [0, 1])
-@pytest.mark.parametrize("shape", [(150, 120), (100, 400)])
+@pytest.mark.parametrize("shape", [(150, 120), (100, 400), (150, 40)])
 def test_smoothed_noise_is_seen_in_the_order_given(axis, shape):
     rng = np.random.default_rng(0)
     mean = rng.gamma(0.6, 3, (shape[0], 3)) @ rng.gamma(0.6, 3, (3, shape[1]))
     noise = ndimage.gaussian_filter1d(rng.normal(size=shape), 1.5, axis)
     assert BestRankNMF().fit(mean + noise).n_components_ == 3
+
+
+def test_many_smooth_parts_are_not_taken_for_smoothed_noise():
+    rng = np.random.default_rng(1)
+    parts = np.exp(-(((np.arange(60) - np.linspace(2, 57, 12)[:, None]) / 4.7) ** 2))
+    X = rng.normal(rng.exponential(size=(300, 12)) @ parts, 0.03)
+    assert BestRankNMF().fit(X).n_components_ == 12
 
 
 @pytest.mark.parametrize("seed", range(8))

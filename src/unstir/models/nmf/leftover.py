@@ -15,6 +15,7 @@ from unstir.models.nmf.matrices import BLOCK_ENTRIES
 from unstir.models.nmf.observed import Observed
 from unstir.models.nmf.residuals import Residuals, ThinResiduals, residuals_of
 
+_NO_FLOOR = 8  # the median energy over the lowest sixth's; independent noise gives up to 3.5
 _MOST_SQUARED = 512  # columns; with fewer, one pass for the Gram matrix beats a pass for each step
 
 
@@ -82,11 +83,24 @@ def _spans(
     observed: Observed, residuals: Residuals, left: Array, right: Array
 ) -> tuple[float, float]:
     """From the first rows, with rows and columns back in the order in which they were measured."""
-    n_rows, shown = max(BLOCK_ENTRIES // observed.shape[1], 1), slice(min(observed.shape) // 3)
+    n_rows, most = max(BLOCK_ENTRIES // observed.shape[1], 1), min(observed.shape) // 3
     rows, columns = np.argsort(observed.used_rows)[:n_rows], np.argsort(observed.used_columns)
     first = np.take(residuals.of_rows(rows), columns, axis=1)
-    rest = first - left[rows, shown] @ right[columns, shown].T
-    return _span(first, rest), _span(first.T, rest.T)
+    left, right = left[rows, :most], right[columns, :most]
+    return _span(first, _rest(first, left, right)), _span(first.T, _rest(first.T, right, left))
+
+
+def _rest(residuals: Array, left: Array, right: Array) -> Array:
+    """Without the leading directions, or just a few if the others could hold all of the noise.
+
+    Noise smoothed down a few rows has few directions, and no floor under its singular values.
+    """
+    n_rows, n_columns = residuals.shape
+    if 16 <= n_rows <= min(8 * left.shape[1], n_columns // 2):
+        energies = np.linalg.eigvalsh(residuals.astype(float) @ residuals.T)
+        if energies[n_rows // 2] > _NO_FLOOR * max(energies[n_rows // 6], 1e-12 * energies[-1]):
+            left, right = left[:, : n_rows // 8], right[:, : n_rows // 8]
+    return np.asarray(residuals - left @ right.T)
 
 
 def _span(residuals: Array, rest: Array) -> float:
