@@ -10,8 +10,8 @@ from unstir.engine.arrays import Array
 from unstir.engine.jit import inline, kernel, routine
 from unstir.gcms.fitting import Fit, Stretch, fit_heights
 from unstir.gcms.likelihood import Readings, residuals_of
-from unstir.gcms.scan_sums import add_scaled, curve_information
-from unstir.gcms.selections import highest
+from unstir.gcms.scan_sums import add_scaled, curve_information, dot, total
+from unstir.gcms.selections import highest, places
 from unstir.gcms.shapes import Profiles
 
 _TALL = 5000.0  # the square of a compound's signal over its noise
@@ -22,49 +22,52 @@ _LEAST_EXPLAINED = 0.05  # of its strength, by a compound that has hardly any io
 
 def freed(stretch: Stretch, fit: Fit, n_peaks: int) -> Fit:
     """`fit` has only given curves, the first `n_peaks` of them compounds. Dropped ones become 0."""
-    is_tall = strengths_of(fit)[:n_peaks].sum(axis=1) > _TALL
+    is_tall = strengths_of(fit)[1][:n_peaks] > _TALL
     if not is_tall.any():
         return fit
-    fit, has_dropped = _swept(stretch, fit, np.flatnonzero(is_tall), np.inf), False
-    strengths, touches = strengths_of(fit), _touches(fit, n_peaks)
-    for k in np.argsort(strengths[:n_peaks].sum(axis=1)):
-        hosts = np.flatnonzero(is_tall & touches[k])
-        own = _own_share(fit, k, hosts, strengths[k]) if len(hosts) else 1.0
-        if own > 0.8:
+    fit, has_dropped = _swept(stretch, fit, is_tall.nonzero()[0], np.inf), False
+    by_ion, strengths = strengths_of(fit)
+    for k in strengths[:n_peaks].argsort():
+        hosts, own = _hosts(fit, k, is_tall, by_ion[k])
+        if not len(hosts) or own > 0.8:
             continue
         goal = fit.objective + stretch.peak_price + 2 * np.count_nonzero(fit.regressions.heights[k])
-        goal += _LEAST_EXPLAINED * strengths[k].sum() * (own < 0.15)
+        goal += _LEAST_EXPLAINED * strengths[k] * (own < 0.15)
         without = stretch._replace(given=_without(fit.profiles, k, hosts))
         trial = fit_heights(without, fit.shapes, fit.regressions.heights, fit.working)
         trial = _swept(stretch, trial, hosts, goal)
         if trial.objective < goal:
             fit, is_tall[k], has_dropped = trial, False, True
-            strengths, touches = strengths_of(fit), _touches(fit, n_peaks)
-    return _swept(stretch, fit, np.flatnonzero(is_tall), np.inf) if has_dropped else fit
+            by_ion, strengths = strengths_of(fit)
+    return _swept(stretch, fit, is_tall.nonzero()[0], np.inf) if has_dropped else fit
 
 
-def strengths_of(fit: Fit) -> Array:
-    """The square of each height over its noise."""
-    values, _, bounds = fit.profiles
-    information = curve_information(values, bounds, fit.working.weight)
-    return np.asarray(information * fit.regressions.heights**2)
+@kernel
+def strengths_of(fit: Fit) -> tuple[Array, Array]:
+    """The square of each height over its noise, and their sum for each curve."""
+    (values, _, bounds), heights = fit.profiles, fit.regressions.heights
+    by_ion, sums = curve_information(values, bounds, fit.working.weight), np.zeros(len(values))
+    for k in range(len(values)):
+        for m in range(heights.shape[1]):
+            by_ion[k, m] *= heights[k, m] ** 2
+        sums[k] = total(by_ion[k])
+    return by_ion, sums
 
 
-def _touches(fit: Fit, n_peaks: int) -> Array:
-    curves = fit.profiles.values[:n_peaks]
-    products = curves @ curves.T
-    lengths = np.sqrt(products.diagonal())
-    return np.asarray(
-        (products > _TOUCHING * lengths * lengths[:, None]) & ~np.eye(n_peaks, dtype=bool)
-    )
-
-
-def _own_share(fit: Fit, k: int, hosts: Array, strengths: Array) -> float:
-    """The share of a compound's strength in ions where it far outweighs its hosts."""
+@kernel
+def _hosts(fit: Fit, k: int, is_tall: Array, strengths: Array) -> tuple[Array, float]:
+    """The tall compounds that k touches, and the share of its strength in ions of its own."""
     values, heights = fit.profiles.values, fit.regressions.heights
-    theirs = (values[hosts] @ values[k]) @ heights[hosts]
-    is_own = heights[k] * (values[k] @ values[k]) > 3 * theirs
-    return float(strengths @ is_own / (strengths.sum() + 1e-300))
+    is_host, theirs = np.zeros(len(is_tall), np.bool_), np.zeros(len(strengths))
+    square, own = dot(values[k], values[k]), 0.0
+    for j in range(len(is_tall)):
+        product = dot(values[j], values[k])
+        if is_tall[j] and j != k and product**2 > _TOUCHING**2 * square * dot(values[j], values[j]):
+            is_host[j] = True
+            add_scaled(theirs, product, heights[j])
+    for m in range(len(strengths)):
+        own += strengths[m] * (heights[k, m] * square > 3 * theirs[m])
+    return places(is_host), own / (total(strengths) + 1e-300)
 
 
 def _without(profiles: Profiles, k: int, hosts: Array) -> Profiles:

@@ -6,8 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from unstir.engine.arrays import Array
-from unstir.gcms.scan_sums import curve_information, curve_sums
+from unstir.engine.jit import kernel
+from unstir.gcms.fitting import Fit
+from unstir.gcms.scan_sums import curve_information, curve_sums, dot
 from unstir.gcms.search import find_peaks
+from unstir.gcms.selections import highest
 from unstir.gcms.shapes import PeakShape, usual_at, whole_curves
 from unstir.gcms.windows import Calibration, Window, stretch_of
 
@@ -39,26 +42,47 @@ class Piece(NamedTuple):
 def find_pieces(intensities: Array, window: Window, known: Calibration) -> list[Piece]:
     stretch, ions = stretch_of(intensities, window, known)
     fit = find_peaks(stretch)
-    (values, _, bounds), heights, n_peaks = fit.profiles, fit.regressions.heights, len(fit.shapes)
-    peaks = values[:n_peaks]
-    alone = 1 / (curve_information(peaks, bounds, fit.working.weight) + 1e-300)
-    squares = np.maximum((peaks**2).sum(axis=1, keepdims=True), 1e-9)
-    level = curve_sums(peaks, bounds, fit.working.mean) / squares
-    spectra, errors, under = np.zeros((3, n_peaks, intensities.shape[1]))
-    spectra[:, ions] = heights[:n_peaks]
-    errors[:] = np.sqrt(alone.min(axis=1, initial=np.inf))[:, None]
-    errors[:, ions] = np.sqrt(alone + (known.noise.error / 2 * level) ** 2)
-    under[:, ions] = values[n_peaks:, peaks.argmax(axis=1)].T @ heights[n_peaks:]
-    shapes, pieces = fit.shapes + np.array([window.scans.start, 0, 0]), []
-    for k, (first, curve) in enumerate(whole_curves(shapes, len(intensities))):
+    spectra, errors, under = _spectra_of(fit, ions, intensities.shape[1], known.noise.error)
+    shapes, n_scans, pieces = (
+        fit.shapes + np.array([window.scans.start, 0, 0]),
+        len(intensities),
+        [],
+    )
+    for k, (first, curve) in enumerate(whole_curves(shapes, n_scans)):
         apex, log_width, _ = shapes[k]
         usual = np.exp(usual_at(known.shape, apex)[0])
-        kind = np.exp(log_width) > _BROAD * usual, not -usual < apex < len(intensities) - 1 + usual
         piece = Piece(
-            first, curve, spectra[k], errors[k], apex, *kind, under[k], stretch.peak_price
+            first=first,
+            curve=curve,
+            spectrum=spectra[k],
+            errors=errors[k],
+            apex=apex,
+            is_broad=np.exp(log_width) > _BROAD * usual,
+            is_cut_off=not -usual < apex < n_scans - 1 + usual,
+            background=under[k],
+            price=stretch.peak_price,
         )
-        pieces += [piece] if spectra[k].any() else []
+        pieces += [piece] if np.count_nonzero(piece.spectrum) else []
     return pieces
+
+
+@kernel
+def _spectra_of(fit: Fit, ions: Array, n_masses: int, error: float) -> tuple[Array, Array, Array]:
+    """Over all masses: each peak's spectrum, its errors, and the baseline under its top."""
+    (values, _, bounds), heights, n_peaks = fit.profiles, fit.regressions.heights, len(fit.shapes)
+    information = curve_information(values[:n_peaks], bounds, fit.working.weight)
+    sums = curve_sums(values[:n_peaks], bounds, fit.working.mean)
+    size = n_peaks, n_masses
+    spectra, errors, under = np.zeros(size), np.zeros(size), np.zeros(size)
+    for k in range(n_peaks):
+        top, doubt = highest(values[k]), error / 2 / max(dot(values[k], values[k]), 1e-9)
+        errors[k] = (information[k, highest(information[k])] + 1e-300) ** -0.5
+        for j, m in enumerate(ions):
+            spectra[k, m] = heights[k, j]
+            errors[k, m] = np.sqrt(1 / (information[k, j] + 1e-300) + (doubt * sums[k, j]) ** 2)
+            for knot in range(n_peaks, len(values)):
+                under[k, m] += values[knot, top] * heights[knot, j]
+    return spectra, errors, under
 
 
 def without_repeats(

@@ -57,7 +57,7 @@ def quantify(
     fit = _last_fit(stretch, curves, n_peaks, known.noise.error > LEAST_ERROR)
     values, heights = fit.profiles.values, fit.regressions.heights
     # Noise alone lifts half of all ions above zero; they would add to every small peak's area.
-    heights[:n_peaks][strengths_of(fit)[:n_peaks] < _LEAST_SIGNAL] = 0
+    heights[:n_peaks][strengths_of(fit)[0][:n_peaks] < _LEAST_SIGNAL] = 0
     spectra = np.zeros((len(heights), intensities.shape[1]))
     spectra[:, ions] = heights * known.noise.gain
     totals = heights[:n_peaks].sum(axis=1)

@@ -29,10 +29,12 @@ def read_scan_table(path: Path) -> Run:
     if _MASS_COLUMN.fullmatch(str(table.index.name or headings[0])):
         raise InputError(f"{path} has a row for each m/z; it needs a row for each scan.")
     found = [_MASS_HEADING.fullmatch(heading) for heading in headings]
-    columns = [j for j, match in enumerate(found) if match]
     minutes = _minutes(path, table, [j for j, match in enumerate(found) if not match])
     mz = np.array([float(match[1].replace(",", ".")) for match in found if match])
-    values = table.iloc[:, columns].to_numpy()
+    columns = np.flatnonzero([bool(match) for match in found])
+    values = table.to_numpy()[:, columns[0] : columns[-1] + 1]
+    if len(columns) < values.shape[1]:
+        values = values[:, columns - columns[0]]
     if np.isnan(values.min()):
         values = np.where(np.isnan(values), 0, values)
     if (np.diff(minutes) < 0).any():

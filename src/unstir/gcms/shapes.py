@@ -5,7 +5,7 @@ as wide at half height; and the tailing, the log of the back half-width over the
 at a tenth of the height. The curve is an exponentially modified Gaussian, mirrored for fronting.
 """
 
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -132,7 +132,11 @@ def _fill_profiles(
 
 def baseline_curves(n_scans: int, spacing: float) -> Profiles:
     """Triangles on even knots, whose sums are the broken lines that a baseline may follow."""
-    n_spans = max(round(n_scans / spacing), 1)
+    return _triangles(n_scans, max(round(n_scans / spacing), 1))
+
+
+@lru_cache(512)
+def _triangles(n_scans: int, n_spans: int) -> Profiles:
     place = np.linspace(0, n_spans, n_scans)
     values = np.maximum(1 - np.abs(place - np.arange(n_spans + 1)[:, None]), 0)
     first, end = (values > 0).argmax(axis=1), n_scans - (values[:, ::-1] > 0).argmax(axis=1)
@@ -200,6 +204,8 @@ def stiffness(departure: float, spread: float) -> float:
 
 def _trend(scans: Array, values: Array, n_scans: int) -> tuple[Array, float]:
     """A polynomial of least absolute error, level beyond the data, and the scatter around it."""
+    if not np.ptp(values):
+        return np.full(n_scans, values[0]), 0.0
     low, high = scans.min(), scans.max() + 1
     best = (np.inf, np.zeros(n_scans), 0.0)
     for degree in range(min(len(scans) // 6, 3) + 1):
