@@ -3,7 +3,8 @@
 python benchmarks/gcms_speed.py RUN... [--peer PYTHON]
 
 PYTHON is an interpreter that has PyMassSpec. The peer follows its manual's recipe, and is handed
-the binned matrix, so its time holds no reading, binning or imports.
+the binned matrix, so its time holds no reading, binning or imports. The last line is a
+simulated batch, with its alignment and gaps, on two threads and on one.
 """
 
 import argparse
@@ -16,7 +17,8 @@ from pathlib import Path
 
 import numpy as np
 
-from unstir.gcms import deconvolve, read_run
+from unstir import use_threads
+from unstir.gcms import analyse, deconvolve, read_run, simulate
 
 PEER = """
 import sys, time, numpy as np
@@ -48,6 +50,23 @@ def time_command(path, folder):
     return f"{time.perf_counter() - start:.1f} s, {usage.ru_maxrss / 1024:.0f} MB"
 
 
+def time_batch(n_runs=20, n_compounds=70, n_scans=2500):
+    """Each run drifts, and lacks a fifth of the compounds."""
+    rng, spectra = np.random.default_rng(0), simulate(n_compounds).spectra
+    apexes, runs, times = np.sort(rng.uniform(30, n_scans - 40, n_compounds)), [], []
+    for seed in range(n_runs):
+        areas = rng.lognormal(14.5, 1.2, n_compounds) * (rng.random(n_compounds) < 0.8)
+        drifted = apexes + rng.uniform(-5, 5)
+        runs.append(simulate(spectra, n_scans=n_scans, apexes=drifted, areas=areas, seed=seed).run)
+    analyse(runs[:2])
+    for threads in (2, 1):
+        with use_threads(threads):
+            start = time.perf_counter()
+            analyse(runs)
+            times.append(time.perf_counter() - start)
+    print(f"{n_runs} runs: {times[0]:.2f} s, one thread {times[1] / times[0]:.2f} times that")
+
+
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("runs", nargs="+", type=Path)
@@ -70,6 +89,7 @@ def main():
                 )
                 print(f"{path.name}: PyMassSpec ", end="", flush=True)
                 subprocess.run([arguments.peer, "-c", PEER, saved], check=True)
+    time_batch()
 
 
 if __name__ == "__main__":

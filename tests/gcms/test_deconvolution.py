@@ -6,7 +6,7 @@ import pytest
 from scipy.optimize import linear_sum_assignment
 
 from unstir import InputError, use_threads
-from unstir.gcms import Run, deconvolve, simulate
+from unstir.gcms import Run, deconvolve, read_run, simulate
 from unstir.gcms.simulation import alkane_spectra, random_spectra
 
 
@@ -139,6 +139,13 @@ def test_a_real_ladder_gives_each_ester_whole(shared_data):
     for minute in pd.read_csv(shared_data / "gcms/pnnl_fames/peaks.csv")["rt_min"]:
         near = compounds["area"][(compounds["rt_min"] - minute).abs() < 0.04]
         assert near.max() > 0.9 * near.sum()
+
+
+def test_rounding_does_not_steer_a_real_coelution(shared_data):
+    run = read_run(shared_data / "gcms/osd_gcms2/run.csv.gz")
+    scaled = (replace(run, intensities=run.intensities * (1 + k * 1e-13)) for k in range(4))
+    first, *others = (deconvolve(one).compounds["area"] for one in scaled)
+    np.testing.assert_allclose(others, [first] * 3, rtol=0.01)
 
 
 def test_a_spike_is_not_a_compound(caplog):

@@ -27,6 +27,8 @@ from unstir.gcms.shapes import (
 ION_PRICE = 4.0  # in deviance: a height must stand two standard errors above zero
 _NARROWEST, _WIDEST = np.log(0.4), np.log(5.0)  # of the usual width
 _LONGEST_STEP = 0.4  # of the log width or the tailing; the apex moves by one width at most
+# One flank hardly fixes a shape. Undamped, its steps swing, until rounding steers the search.
+_EDGE_DAMPING = 0.3
 
 
 class Stretch(NamedTuple):
@@ -126,7 +128,10 @@ def _add_prior(
             departure = shape[p] - usual_at(expected, shape[APEX])[p - 1]
             firmness = stiffness(departure, expected.spread[p - 1])
             pull[i] -= firmness * departure
-        information[i, i] = (abs(information[i, i]) + firmness) * (1 + damping)
+        width = np.exp(shape[LOG_WIDTH])
+        is_inside = width < shape[APEX] < len(expected.usual) - 1 - width
+        brake = damping if is_inside else max(damping, _EDGE_DAMPING)
+        information[i, i] = (abs(information[i, i]) + firmness) * (1 + brake)
 
 
 @routine

@@ -1,7 +1,6 @@
 """Plots of a deconvolution and of library matches. Each draws on `ax` and returns it."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -56,14 +55,17 @@ def plot_chromatogram(
     ax.yaxis.set_major_formatter(lambda value, _: _short(value))
     names = dict(zip(analysis.members[:, run].tolist(), analysis.compounds.index, strict=True))
     tops = np.array([outline[outline[:, 1].argmax()] for outline in outlines]).reshape(-1, 2)
-    places = np.column_stack(
-        [tops[:, 0] / np.ptp(minutes), (tops[:, 1] / top) ** (0.5 if root else 1)]
-    )
-    label_width = 0.35 / (ax.get_position().width * ax.figure.bbox.width / ax.figure.dpi)
-    for i in _spaced(places, (label_width, 0.09), n_labels):
-        if minutes[0] < tops[i, 0] < minutes[-1]:
-            _label(ax, tops[i, 0], tops[i, 1], names[shown[i]], color=tints[i], fontweight="bold")
+    _label_peaks(ax, tops, [names[k] for k in shown], n_labels)
     return ax
+
+
+def _label_peaks(ax: Axes, tops: Array, names: list[str], most: int) -> None:
+    """The tallest ones, as far as their labels clear each other and the axes' sides."""
+    places = ax.transAxes.inverted().transform(ax.transData.transform(tops))
+    width, height = np.array([0.35, 0.13]) * ax.figure.dpi / ax.bbox.size
+    inside = np.flatnonzero(np.abs(places[:, 0] - 0.5) < 0.5 - width / 2)
+    for i in inside[_spaced(places[inside], (width, height), most)]:
+        _label(ax, tops[i, 0], tops[i, 1], names[i])
 
 
 def plot_spectra(
@@ -146,8 +148,8 @@ def _spaced(places: Array, gaps: tuple[float, float], most: int) -> list[int]:
     return chosen
 
 
-def _label(ax: Axes, x: float, y: float, text: str, **style: Any) -> None:
-    ax.text(x, y, text, ha="center", va="bottom", fontsize=7, **style)
+def _label(ax: Axes, x: float, y: float, text: str) -> None:
+    ax.text(x, y, text, ha="center", va="bottom", fontsize=7)
 
 
 def _short(value: float) -> str:

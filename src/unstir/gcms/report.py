@@ -14,18 +14,19 @@ from unstir.report.page import Page
 from unstir.report.style import panels
 
 _MOST_STRIPS, _MOST_ZOOMS, _MOST_AREA_COLUMNS = 5, 6, 24
-_MOST_NAMED, _MOST_UNNAMED, _SHEET = 600, 24, 60
+_MOST_NAMED, _MOST_UNNAMED, _SHEET = 240, 24, 60
 _COMPOUNDS_PER_STRIP = 80
+_LONGEST_NAME = 44
 _COLUMNS = {
     "rt_min": "minutes",
     "ri": "index",
     "match": "match",
     "score": "score",
-    "runner_up": "runner-up",
     "area": "area",
     "signal_to_noise": "S/N",
     "quant_mz": "ion",
     "overlap": "overlap",
+    "runner_up": "runner-up",
 }
 
 
@@ -115,22 +116,29 @@ def _compounds(page: Page, analysis: Analysis) -> None:
     table = compounds.reindex(columns=list(_COLUMNS)).dropna(axis=1, how="all")
     table = table.round({"ri": 0, "score": 2, "signal_to_noise": 0, "overlap": 2})
     table["rt_min"] = table["rt_min"].map("{:.3f}".format)
+    for column in table.filter(["match", "runner_up"]):
+        table[column] = table[column].map(_shortened)
     flags = compounds.filter(["saturated", "in_blank"])
     table["notes"] = [", ".join(flags.columns[row]).replace("_", " ") for row in flags.to_numpy()]
     table = table.loc[:, (table != "").any()]
     page.table(table.sort_values("area", ascending=False).rename(columns=_COLUMNS))
 
 
+def _shortened(name: str) -> str:
+    """So that a table's numbers stay in view. Derivatives and replicates differ at the end."""
+    half = _LONGEST_NAME // 2
+    return name if len(name) <= _LONGEST_NAME else f"{name[:half]}…{name[1 - half :]}"
+
+
 def _coelutions(page: Page, analysis: Analysis, run: int) -> None:
     table = analysis.runs[run].compounds
     shared = table[table["overlap"] > 0.2].sort_values("height", ascending=False)
     spans: list[tuple[float, float]] = []
+    step = np.diff(analysis.runs[run].minutes).max()
     for peak in shared.itertuples():
-        is_shown = any(start < peak.rt_min < end for start, end in spans)
+        is_shown = any(start < peak.end_min and peak.start_min < end for start, end in spans)
         if len(spans) < _MOST_ZOOMS and not is_shown:
-            reach = (
-                0.9 * (peak.end_min - peak.start_min) + np.diff(analysis.runs[run].minutes).max()
-            )
+            reach = 0.9 * (peak.end_min - peak.start_min) + step
             spans.append((peak.rt_min - reach, peak.rt_min + reach))
     if not spans:
         return
@@ -176,7 +184,7 @@ def _areas(page: Page, analysis: Analysis) -> None:
     cells = areas.map("{:,.0f}".format, na_action="ignore").fillna("")
     cells = cells.where(detected | areas.isna(), "(" + cells + ")")
     names = analysis.compounds[["match"] if analysis.library is not None else []]
-    page.table(pd.concat([names, cells], axis=1))
+    page.table(pd.concat([names.map(_shortened), cells], axis=1))
 
 
 def _fit(page: Page, analysis: Analysis, run: int) -> None:

@@ -77,6 +77,8 @@ def units_per_minute(heading: str) -> float:
     """For a column of times, which are minutes unless its heading says otherwise."""
     unit = re.sub(r"\brt(?:in)?|time(?:in|s\b)?", " ", heading.lower())
     words = set(re.findall(r"[^\W\d_]+", unit))
+    if words & {"min", "minutes"}:
+        return 1
     if words & {"ms", "msec", "millisecond", "milliseconds"}:
         return 60_000
     if words & {"h", "hr", "hour", "hours"}:
