@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
+from matplotlib.text import Text
 
 from unstir.engine.arrays import Array
 from unstir.errors import InputError
@@ -13,6 +14,7 @@ from unstir.gcms.deconvolution import Deconvolution
 from unstir.report.style import ACCENT, CONTRAST, MUTED, axes_or_new, colours, plain
 
 _PALETTE = [colour for colour in colours(11) if colour != "#f0e442"]
+_CLEARING = {"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 0.3}  # over the trace
 
 
 def plot_chromatogram(
@@ -65,7 +67,7 @@ def _label_peaks(ax: Axes, tops: Array, names: list[str], most: int) -> None:
     width, height = np.array([0.35, 0.13]) * ax.figure.dpi / ax.bbox.size
     inside = np.flatnonzero(np.abs(places[:, 0] - 0.5) < 0.5 - width / 2)
     for i in inside[_spaced(places[inside], (width, height), most)]:
-        _label(ax, tops[i, 0], tops[i, 1], names[i])
+        _label(ax, tops[i, 0], tops[i, 1], names[i]).set_bbox(_CLEARING)
 
 
 def plot_spectra(
@@ -148,8 +150,8 @@ def _spaced(places: Array, gaps: tuple[float, float], most: int) -> list[int]:
     return chosen
 
 
-def _label(ax: Axes, x: float, y: float, text: str) -> None:
-    ax.text(x, y, text, ha="center", va="bottom", fontsize=7)
+def _label(ax: Axes, x: float, y: float, text: str) -> Text:
+    return ax.text(x, y, text, ha="center", va="bottom", fontsize=7)
 
 
 def _short(value: float) -> str:
