@@ -11,7 +11,7 @@ from unstir.gcms.freeform import make_unimodal
 from unstir.gcms.likelihood import Readings, residuals_of
 from unstir.gcms.mixing import negative_binomial_shares
 from unstir.gcms.scan_sums import curve_information, curve_sums
-from unstir.gcms.selections import columns_of, descending, highest, places, rows_of
+from unstir.gcms.selections import columns_of, descending, highest, places
 from unstir.gcms.shape_system import shape_system
 from unstir.gcms.shapes import PeakShape, baseline_curves, draw, no_curves, shape_table
 
@@ -136,7 +136,6 @@ def test_selections_match_numpy():
     assert places(row > 3).tolist() == chosen.tolist()
     assert descending(row, 3.0).tolist() == np.argsort(-row, kind="stable")[: len(chosen)].tolist()
     assert highest(row) == row.argmax()
-    np.testing.assert_array_equal(rows_of(table, chosen), table[chosen])
     np.testing.assert_array_equal(columns_of(table, chosen), table[:, chosen])
 
 

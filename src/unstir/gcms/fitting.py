@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from unstir.engine.arrays import Array
-from unstir.engine.jit import kernel, routine
+from unstir.engine.jit import kernel, lean_kernel, routine
 from unstir.gcms.likelihood import Readings, Working, first_working, weigh
 from unstir.gcms.regressions import Regressions, regress_ions
 from unstir.gcms.scan_sums import add_scaled
@@ -63,7 +63,7 @@ def fit_heights(stretch: Stretch, shapes: Array, heights: Array, working: Workin
     return Fit(shapes, profiles, fits, working.weight, after, objective)
 
 
-@routine
+@lean_kernel
 def charges(stretch: Stretch, shapes: Array, heights: Array) -> float:
     """The objective less the deviance: the prices of peaks, of ions and of unusual shapes."""
     n_ions = 0

@@ -10,9 +10,9 @@ from unstir.engine.vector import at_least
 from unstir.gcms.fitting import ION_PRICE, Fit, Stretch, worth_of
 from unstir.gcms.likelihood import residuals_of
 from unstir.gcms.scan_sums import curve_information, curve_sums
-from unstir.gcms.selections import descending, places, rows_of
+from unstir.gcms.selections import descending, places
 from unstir.gcms.shape_system import shape_system
-from unstir.gcms.shapes import APEX, LOG_WIDTH, Profiles, put_usual
+from unstir.gcms.shapes import APEX, LOG_WIDTH, PeakShape, Profiles, put_usual
 
 NEIGHBOURHOOD = 3.0  # widths within which peaks are refitted around a move
 _CLOSE = 1.5  # widths within which a neighbour might take over a peak's signal
@@ -55,17 +55,21 @@ def _is_clear(shapes: Array, k: int, others: Array) -> bool:
     return is_clear
 
 
-@kernel
 def additions(stretch: Stretch, fit: Fit, grid: Array, curves: Profiles, tried: Array) -> Array:
     """The shapes of `grid` where the residual holds a peak: maxima of the score statistic."""
     gains = _score_statistics(stretch, fit, curves)
+    return np.asarray(grid[_tops(grid, gains, stretch.peak_price, tried)])
+
+
+@kernel
+def _tops(grid: Array, gains: Array, least: float, tried: Array) -> Array:
     chosen, n = np.zeros(len(grid), np.int64), 0
-    for k in descending(gains, stretch.peak_price):
+    for k in descending(gains, least):
         is_top = gains[k] >= max(gains[max(k - 1, 0)], gains[min(k + 1, len(gains) - 1)])
         apex, reach = grid[k, APEX], 0.6 * np.exp(grid[k, LOG_WIDTH])
         if is_top and _is_clear(grid, k, chosen[:n]) and _is_new(tried, apex, reach, gains[k]):
             chosen[n], n = k, n + 1
-    return rows_of(grid, chosen[:n])
+    return chosen[:n]
 
 
 @kernel
@@ -90,18 +94,22 @@ def _gain(pulls: Array, information: Array) -> float:
     return gain
 
 
-@kernel
 def splits(stretch: Stretch, fit: Fit, tried: Array) -> Moves:
     """Two peaks for each one whose ions disagree about the apex."""
-    held, shapes = stretch.readings.held, fit.shapes
+    held = stretch.readings.held
     gains = shape_system(fit.profiles, held, fit.weight, fit.working, fit.regressions).split_gain
+    return _splits(stretch.shape, fit.shapes, gains, 0.25 * stretch.peak_price, tried)
+
+
+@kernel
+def _splits(expected: PeakShape, shapes: Array, gains: Array, least: float, tried: Array) -> Moves:
     peaks, halves, n = np.zeros(len(shapes), np.int64), np.zeros((2 * len(shapes), 3)), 0
-    for k in descending(gains, 0.25 * stretch.peak_price):
+    for k in descending(gains, least):
         apex, width = shapes[k, APEX], np.exp(shapes[k, LOG_WIDTH])
         if _is_clear(shapes, k, peaks[:n]) and _is_new(tried, apex, 0.3 * width, gains[k]):
             for side in range(2):
                 half = halves[2 * n + side]
-                put_usual(stretch.shape, apex + width * (side - 0.5) / 2, half)
+                put_usual(expected, apex + width * (side - 0.5) / 2, half)
                 for p in range(1, 3):
                     half[p] = (half[p] + shapes[k, p]) / 2
             peaks[n], n = k, n + 1

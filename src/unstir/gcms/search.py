@@ -1,12 +1,10 @@
 """Choose the peaks of a stretch by moves that lower one objective: add, split, insert, remove."""
 
-from typing import Any
-
 import numpy as np
 
 from unstir.engine.arrays import Array
-from unstir.engine.jit import kernel, routine
-from unstir.engine.vector import at_least, copy
+from unstir.engine.jit import lean_kernel
+from unstir.engine.vector import at_least
 from unstir.gcms.fitting import Fit, Stretch, charges, fit_heights, fit_shapes, start_fit
 from unstir.gcms.likelihood import Readings, Working, weigh
 from unstir.gcms.proposals import (
@@ -20,8 +18,8 @@ from unstir.gcms.proposals import (
     worthy_curves,
 )
 from unstir.gcms.scan_sums import add_scaled
-from unstir.gcms.selections import columns_of, places, put_columns, rows_of
-from unstir.gcms.shapes import APEX, PeakShape, draw, no_curves
+from unstir.gcms.selections import columns_of
+from unstir.gcms.shapes import PeakShape, draw, no_curves
 
 _DENSEST = 0.8  # peaks for each width; more cannot be told apart, and only pave a solvent front
 _MOST_ROUNDS, _STEPS = 12, 8  # of moves; and of the shapes, after a round
@@ -29,7 +27,6 @@ _MOST_ROUNDS, _STEPS = 12, 8  # of moves; and of the shapes, after a round
 # neighbourhood apart, and rounding would steer the search.
 _GRID_STEP = 0.501
 _CHOICE_PRICE = 0.3
-_TRIAL_STEPS: Any = np.int64(10)  # for a plain 10, numba would compile `fit_shapes` again
 
 
 def find_peaks(stretch: Stretch) -> Fit:
@@ -99,7 +96,6 @@ def _after_trials(stretch: Stretch, fit: Fit, moves: Moves) -> Fit:
     return _refitted(stretch, shapes, heights, fit.working)
 
 
-@kernel
 def _try(
     stretch: Stretch, shapes: Array, heights: Array, before: Array, after: Array, mean: Array
 ) -> bool:
@@ -107,46 +103,28 @@ def _try(
 
     If so, their `shapes` and `heights`, and the `mean`, are brought up to date.
     """
-    old_shapes, old_heights = rows_of(shapes, before), rows_of(heights, before)
-    first, end, ions = _reach(stretch, old_shapes, old_heights)
+    bounds = draw(stretch.table, shapes[before], no_curves(len(mean))).bounds
+    first, end = int(bounds[:, 0].min()), int(bounds[:, 1].max())
+    ions = np.flatnonzero(heights[before].any(axis=0))
     if first >= end or not len(ions):
         return False
-    old_shapes, old_heights = _shifted(old_shapes, -first), columns_of(old_heights, ions)
+    moved, own = shapes - np.array([first, 0, 0]), heights.take(ions, axis=1)
     local = _part(stretch, first, end, ions, mean)
-    values, _, bounds = draw(local.table, old_shapes, local.given)
-    _take_away(values, old_heights, local.readings.held)
-    working, deviance = weigh(local.readings, values, bounds, old_heights)
+    values, _, bounds = draw(local.table, moved[before], local.given)
+    _take_away(values, own[before], local.readings.held)
+    working, deviance = weigh(local.readings, values, bounds, own[before])
     # Given one more curve to choose from, each ion fits a little more of its own noise.
     choice = _CHOICE_PRICE * len(ions) * (len(after) - len(before))
-    goal = deviance + charges(local, old_shapes, old_heights) - choice
-    start = columns_of(rows_of(heights, after), ions)
-    trial = fit_heights(local, _shifted(rows_of(shapes, after), -first), start, working)
-    trial = fit_shapes(local, trial, _TRIAL_STEPS, goal)
+    goal = deviance + charges(local, moved[before], own[before]) - choice
+    trial = fit_shapes(local, fit_heights(local, moved[after], own[after], working), 10, goal)
     if not trial.objective < goal:
         return False
-    for t in range(first, end):
-        put_columns(trial.working.mean[t - first], ions, mean[t])
-    new_shapes = _shifted(trial.shapes, first)
-    for i in range(len(after)):
-        copy(new_shapes[i], shapes[after[i]])
-        put_columns(trial.regressions.heights[i], ions, heights[after[i]])
+    mean[first:end, ions] = trial.working.mean
+    shapes[after] = trial.shapes + np.array([first, 0, 0])
+    heights[after[:, None], ions] = trial.regressions.heights
     return True
 
 
-@kernel
-def _reach(stretch: Stretch, shapes: Array, heights: Array) -> tuple[int, int, Array]:
-    """The first and end scans of these peaks, and their ions."""
-    n_scans = len(stretch.shape.usual)
-    bounds = draw(stretch.table, shapes, no_curves(n_scans)).bounds
-    first, end, is_used = n_scans, 0, np.zeros(heights.shape[1], np.bool_)
-    for k in range(len(shapes)):
-        first, end = min(first, bounds[k, 0]), max(end, bounds[k, 1])
-        for m in range(len(is_used)):
-            is_used[m] |= heights[k, m] > 0
-    return first, end, places(is_used)
-
-
-@kernel
 def _part(stretch: Stretch, first: int, end: int, ions: Array, mean: Array) -> Stretch:
     """Some scans and ions of the stretch, with all of their `mean` held."""
     counts, trust, _, floor, dispersion, hidden, ceiling = stretch.readings
@@ -162,7 +140,7 @@ def _part(stretch: Stretch, first: int, end: int, ions: Array, mean: Array) -> S
     )
 
 
-@routine
+@lean_kernel
 def _take_away(values: Array, heights: Array, held: Array) -> None:
     for t in range(len(held)):
         row = held[t]
@@ -170,11 +148,3 @@ def _take_away(values: Array, heights: Array, held: Array) -> None:
             add_scaled(row, -values[k, t], heights[k])
         for m in range(len(row)):
             row[m] = at_least(row[m], 0.0)
-
-
-@kernel
-def _shifted(shapes: Array, n_scans: int) -> Array:
-    moved = shapes.copy()
-    for k in range(len(moved)):
-        moved[k, APEX] += n_scans
-    return moved

@@ -4,7 +4,6 @@ import numpy as np
 
 from unstir.engine.arrays import Array
 from unstir.engine.jit import kernel, routine
-from unstir.engine.vector import copy
 
 
 @kernel
@@ -41,23 +40,9 @@ def descending(values: Array, least: float) -> Array:
 
 
 @kernel
-def rows_of(table: Array, rows: Array) -> Array:
-    chosen = np.zeros((len(rows), table.shape[1]))
-    for i in range(len(rows)):
-        copy(table[rows[i]], chosen[i])
-    return chosen
-
-
-@kernel
 def columns_of(table: Array, columns: Array) -> Array:
     chosen = np.empty((len(table), len(columns)))
     for i in range(len(table)):
         for j in range(len(columns)):
             chosen[i, j] = table[i, columns[j]]
     return chosen
-
-
-@routine
-def put_columns(values: Array, columns: Array, row: Array) -> None:
-    for j in range(len(columns)):
-        row[columns[j]] = values[j]
