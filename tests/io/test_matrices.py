@@ -54,7 +54,7 @@ def test_a_10x_matrix_finds_its_own_names(tmp_path):
     matrix, features, barcodes = read_10x(tmp_path / "b_matrix.mtx")
     np.testing.assert_array_equal(matrix.toarray(), COUNTS[10:20])
     assert [names[1] for names in (*features, barcodes)] == ["id1", "b_gene1", "", "cell 1"]
-    with pytest.raises(InputError, match=r"one file like matrix\.mtx, not 2"):
+    with pytest.raises(InputError, match=r"has .a_matrix.mtx., .b_matrix.mtx.; give the one"):
         read_10x(tmp_path)
     (tmp_path / "b_barcodes.tsv").write_text("one\n")
     with pytest.raises(InputError, match="10 features and 1 barcodes"):

@@ -20,7 +20,7 @@ def batch(tmp_path):
     (tmp_path / "input").mkdir()
     (tmp_path / "input" / "file").write_text("one")
 
-    def command(seed=0, threads=1, bad=None):
+    def command(seed=0, threads=1, bad=None, basis=0):
         worked = []
 
         def work(parts, item):
@@ -33,7 +33,10 @@ def batch(tmp_path):
             (parts / str(item)).touch()
             return np.full(2, item**2)
 
-        described = {"inputs": {"in": tmp_path / "input"}, "settings": {"seed": seed}}
+        described = {
+            "inputs": {"in": tmp_path / "input", "side": tmp_path / "input" / "side"},
+            "settings": {"seed": seed},
+        }
         with (
             running(
                 "x", tmp_path / "out", writes=[], threads=threads, quiet=False, **described
@@ -41,7 +44,12 @@ def batch(tmp_path):
             lasting_folder(None) as parts,
         ):
             squares = map_resumably(
-                work, parts, range(5), "Squaring", lambda item, _: (parts / str(item)).exists()
+                work,
+                parts,
+                range(5),
+                "Squaring",
+                basis,
+                lambda item, _: (parts / str(item)).exists(),
             )
             assert np.array(squares).tolist() == [[i**2] * 2 for i in range(5)]
             assert run.warnings == ["Item 1 was left out. Odd."]
@@ -67,6 +75,10 @@ def test_a_stopped_batch_resumes_and_says_so(stopped, capsys):
 
 def test_other_settings_start_anew(stopped):
     assert stopped(seed=1) == [0, 1, 2, 3, 4]
+
+
+def test_another_basis_starts_anew(stopped):
+    assert stopped(basis=1) == [0, 1, 2, 3, 4]
 
 
 def test_a_changed_input_starts_anew(stopped, tmp_path):

@@ -7,6 +7,7 @@ import pytest
 
 from unstir import InputError
 from unstir.spatial import deconvolve, simulate
+from unstir.spatial.inputs import load_slide
 
 
 @pytest.fixture
@@ -65,3 +66,33 @@ def test_an_interrupted_cohort_resumes(reference, run_command, interrupt_after, 
     assert "resuming, with 2 of 3 done" in run_command(*command, tmp_path / "resumed")[1]
     for file in (tmp_path / "whole").glob("*.csv"):
         assert (tmp_path / "resumed" / file.name).read_bytes() == file.read_bytes()
+
+
+def test_work_done_without_a_slide_is_not_resumed_with_it(
+    reference, run_command, interrupt_after, tmp_path, monkeypatch
+):
+    slide = simulate(1200, 150, 5, seed=1)[0]
+    for name, data in {"a": slide[:600], "b": slide[600:], "cells": reference}.items():
+        data.copy().write_h5ad(tmp_path / f"{name}.h5ad")
+    monkeypatch.chdir(tmp_path)
+    command = "deconvolve", "a.h5ad", "b.h5ad", "--reference", "cells.h5ad", "--labels", "cell_type"
+    run_command(*command, "-o", "whole")
+
+    def locked(source, layer):
+        if source.name == "a.h5ad":
+            raise InputError("It is locked.")
+        return load_slide(source, layer)
+
+    interrupt_after(1)
+    with monkeypatch.context() as patch:
+        patch.setattr("unstir.spatial.cohort.load_slide", locked)
+        assert run_command(*command, "-o", "again")[0] == 130
+    assert run_command(*command, "-o", "again")[0] == 0
+    whole, again = (tmp_path / name / "proportions.csv" for name in ("whole", "again"))
+    assert again.read_bytes() == whole.read_bytes()
+
+
+def test_a_slide_with_a_bad_graph_is_left_out(halves, reference, caplog):
+    halves["a"].obsp["spatial_connectivities"] = -np.ones((240, 240))
+    assert len(deconvolve(halves, reference, "cell_type").proportions) == 160
+    assert "The slide a was left out. The adjacency" in caplog.text

@@ -12,7 +12,7 @@ def test_a_full_reference_gets_no_warning_and_no_new_type(platform_effect, caplo
     slide, reference = simulate(500, 200, platform_effect=platform_effect, seed=4)
     plain, searched = (deconvolve(slide, reference, "cell_type", discover=d) for d in (False, True))
     pd.testing.assert_frame_equal(plain.proportions, searched.proportions)
-    assert "lacks:" not in caplog.text
+    assert "no type explains" not in caplog.text
 
 
 def test_a_dropped_type_is_noticed_and_comes_back(caplog):
@@ -62,3 +62,27 @@ def test_a_state_that_the_reference_shows_is_no_missing_type(caplog):
     assert deconvolve(slide, reference, labels, discover=True).proportions.shape[1] == 5
     deconvolve(slide, reference, labels)
     assert "--discover" not in caplog.text
+
+
+def test_a_type_with_few_reference_cells_is_not_replaced(caplog):
+    slide, reference = simulate(500, seed=11)
+    few = reference[(reference.obs["cell_type"] != "Astrocyte") | (np.arange(600) % 100 < 3)]
+    for kept in (few, reference[::20]):
+        assert deconvolve(slide, kept, "cell_type", discover=True).proportions.shape[1] == 6
+    deconvolve(slide, few, "cell_type")
+    assert "too few cells of 'Astrocyte'" in caplog.text
+
+
+def test_an_uncorrected_platform_is_no_missing_type(caplog):
+    slide, reference = simulate(500, seed=2)
+    deconvolve(slide, reference, "cell_type", platform="none")
+    assert "leave out --platform none" in caplog.text
+    result = deconvolve(slide, reference, "cell_type", platform="none", discover=True)
+    assert result.proportions.shape[1] == 6
+
+
+def test_a_handful_of_spots_shows_no_new_type(slide, reference, caplog):
+    assert (
+        deconvolve(slide[::100].copy(), reference, "cell_type", discover=True).types.shape[0] == 5
+    )
+    assert "needs 20 spots" in caplog.text

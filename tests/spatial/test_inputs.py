@@ -215,3 +215,14 @@ def test_damaged_files(reference, tmp_path, name):
     (tmp_path / name).write_bytes(b"\x89HDF\r\n\x1a\n" + bytes(100))
     with pytest.raises(InputError, match=name):
         deconvolve(tmp_path / name, reference, "cell_type")
+
+
+def test_an_untidy_matrix_market_folder(slide, reference, clean, tmp_path):
+    write_space_ranger(slide, tmp_path, "mtx", "tissue_positions.csv")
+    folder = tmp_path / "filtered_feature_bc_matrix"
+    (folder / "matrix.mtx").write_bytes(gzip.decompress((folder / "matrix.mtx.gz").read_bytes()))
+    for twin in (folder / "._matrix.mtx", tmp_path / "spatial" / "._tissue_positions.csv"):
+        twin.write_bytes(bytes(20))
+    features = (folder / "features.tsv").read_text()
+    (folder / "features.tsv").write_text(features.replace("IDGene7\t", ""))
+    assert_same(deconvolve(tmp_path, reference, "cell_type"), clean)

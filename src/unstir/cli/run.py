@@ -80,14 +80,18 @@ def running(
 
     A folder that `is_shared` gathers the files of several runs, and need not get a report.
     """
-    groups = (value if isinstance(value, list) else [value] for value in inputs.values())
-    paths = [path for group in groups for path in group if isinstance(path, Path)]
+    groups = [_paths_in(value) for value in inputs.values()]
+    paths = [path for group in groups for path in group]
+    # Where an input lists a folder's files too, its other content, such as a log, is not read.
+    read = [
+        path for group in groups for path in sorted({*group} - {p.parent for p in group if p.name})
+    ]
     console = _Console(quiet)
     with ExitStack() as stack:
         names = writes if is_shared else ["report.html", *writes]
         folder = stack.enter_context(OutputFolder(output, command, names, paths, is_shared))
         decisive = {name: value for name, value in settings.items() if name != "threads"}
-        stack.enter_context(keeping_progress(folder.progress, [command, inputs, decisive], paths))
+        stack.enter_context(keeping_progress(folder.progress, [command, inputs, decisive], read))
         stack.enter_context(use_threads(threads))
         stack.enter_context(use_scheduler(scheduler))
         stack.callback(log.setLevel, log.level)
@@ -97,6 +101,11 @@ def running(
         if sys.stderr.isatty() and not quiet:
             stack.callback(tracker.reset, tracker.set(_progress_bar))
         yield Run(folder, inputs, settings, console.warnings)
+
+
+def _paths_in(value: Any) -> list[Path]:
+    listed = value if isinstance(value, list) else [value]
+    return [path for path in listed if isinstance(path, Path)]
 
 
 def fail_if_left_out(names: list[str]) -> None:

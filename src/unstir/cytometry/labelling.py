@@ -61,11 +61,13 @@ def label_cohort(
     near = table or next(iter(copies.values()), None)
     with use_threads(), lasting_folder(near and near.parent) as folder:
         blocks = _blocks(cohort, folder, csv=bool(table), fcs=bool(copies))
+        labeller = _Labeller(model, cohort.markers)
         results = map_resumably(
-            _Labeller(model, cohort.markers),
+            labeller,
             cohort,
             blocks,
             "Labelling",
+            basis=(labeller.classifier.learned, [(b.sample, b.rows) for b in blocks]),
             is_intact=lambda block, result: block.written() == result[1],
         )
         parts: dict[Path, list[Path]] = defaultdict(list)

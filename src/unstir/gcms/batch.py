@@ -79,7 +79,7 @@ def map_runs(
     at_once = min(thread_count(), _MOST_AT_ONCE, max(len(items) // 3, 1))
     within = partial(_within_a_run, work, _HERE, -(-thread_count() // at_once))
     with use_threads(at_once):
-        return map_resumably(within, data, items, label)
+        return map_resumably(within, data, items, label, basis=data)
 
 
 def _within_a_run(

@@ -21,6 +21,11 @@ def file_kind(path: Path) -> str:
     return Path(name.stem).suffix if name.suffix in _COMPRESSED else name.suffix
 
 
+def visible_files(folder: Path, pattern: str = "*") -> list[Path]:
+    """Without hidden ones, such as the "._" twins that macOS leaves on other file systems."""
+    return sorted(file for file in folder.glob(pattern) if not file.name.startswith("."))
+
+
 @contextmanager
 def reading(path: Path, what: str) -> Iterator[None]:
     """Wrap a call to a file library. They raise all sorts of errors on a damaged file."""

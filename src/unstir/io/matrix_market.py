@@ -9,8 +9,8 @@ import pandas as pd
 import scipy.io
 
 from unstir.engine.arrays import Matrix
-from unstir.errors import InputError
-from unstir.io.files import read_bytes, read_text, reading
+from unstir.errors import InputError, listing
+from unstir.io.files import read_bytes, read_text, reading, visible_files
 from unstir.io.limits import LONGEST_AXIS
 
 
@@ -37,7 +37,9 @@ def read_market(path: Path) -> Matrix:
 def read_10x(path: Path) -> tuple[Matrix, Features, pd.Index]:
     """Features x barcodes with their names, from the matrix's file or a folder with just one."""
     if path.is_dir():
-        path = _only(path, sorted(path.glob("*matrix.mtx*")), "matrix.mtx")
+        found = visible_files(path, "*matrix.mtx*")
+        # An unpacked copy often lies beside the packed file.
+        path = _only(path, [f for f in found if f.with_suffix("") not in found], "matrix.mtx")
     feature_files, barcode_files = _name_files(path)
     lines = read_text(_only(path.parent, feature_files, "features.tsv")).splitlines()
     table = pd.DataFrame([row for row in csv.reader(lines, delimiter="\t") if row])
@@ -48,7 +50,8 @@ def read_10x(path: Path) -> tuple[Matrix, Features, pd.Index]:
             f"{path} is {matrix.shape[0]} x {matrix.shape[1]}, but there are {len(table)} "
             f"features and {len(barcodes)} barcodes beside it."
         )
-    columns = table[0], table.get(1, table[0]), table.get(2, [""] * len(table))
+    table = table.reindex(columns=range(3)).astype(object)
+    columns = table[0], table[1].fillna(table[0]), table[2].fillna("")
     names = [line.split("\t")[0].strip('" ') for line in barcodes]
     return matrix, Features(*(pd.Index(list(column)) for column in columns)), pd.Index(names)
 
@@ -59,7 +62,7 @@ def has_10x_names(path: Path) -> bool:
 
 def _name_files(matrix: Path) -> tuple[list[Path], list[Path]]:
     """Those with the matrix's prefix, as a folder may hold several samples; or else any."""
-    prefix, files = matrix.name.partition("matrix.mtx")[0], sorted(matrix.parent.iterdir())
+    prefix, files = matrix.name.partition("matrix.mtx")[0], visible_files(matrix.parent)
     is_alone = sum(".mtx" in file.name for file in files) == 1
 
     def named(*stems: str) -> list[Path]:
@@ -71,5 +74,7 @@ def _name_files(matrix: Path) -> tuple[list[Path], list[Path]]:
 
 def _only(folder: Path, found: list[Path], like: str) -> Path:
     if len(found) != 1:
-        raise InputError(f"{folder} must hold one file like {like}, not {len(found)}.")
+        names = listing(file.name for file in found)
+        advice = f"{names}; give the one to read" if found else "none"
+        raise InputError(f"{folder} must hold one file like {like}, but has {advice}.")
     return found[0]

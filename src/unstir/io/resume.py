@@ -4,6 +4,7 @@ import hashlib
 import json
 import logging
 import os
+import pickle
 import shutil
 import tempfile
 import time
@@ -72,18 +73,27 @@ def map_resumably(
     data: Any,
     items: Sequence[Item],
     label: str,
+    basis: object,
     is_intact: Callable[[Item, Result], bool] = lambda item, result: True,
 ) -> list[Result]:
     """`map_anywhere`, less the items that an interrupted run of the same command finished.
 
-    Results must suit `save_data`. Where `work` also writes a file into `lasting_folder`,
-    `is_intact` says whether that is still there.
+    `basis` is all that the results depend on and the command has found out by itself, such as a
+    model and which files could be read; it may differ where the files seem not to. Results must
+    suit `save_data`; None is a failure, and is tried again. Where `work` also writes a file into
+    `lasting_folder`, `is_intact` says whether that is still there.
     """
     progress = _progress.get()
     if progress is None:
         return map_anywhere(work, data, items, label)
     place = progress.next_place(label)
-    done = {i: saved for i, saved in _load(place).items() if is_intact(items[i], saved[0])}
+    # Another kind of processor may round differently.
+    stamp = hashlib.sha256(pickle.dumps((_processor(), len(items), basis))).hexdigest()
+    done = {
+        i: saved
+        for i, saved in _load(place, stamp).items()
+        if saved[0] is not None and is_intact(items[i], saved[0])
+    }
     if done:
         log.info("%s: resuming, with %d of %d done.", label, len(done), len(items))
     for i in sorted(done):
@@ -98,7 +108,7 @@ def map_resumably(
         done[i] = unsaved[i] = outcome
         if time.monotonic() - saved_at >= _SAVE_EVERY:
             progress.make(place)
-            save_data((_processor(), unsaved), place / f"{i}.npz")
+            save_data((stamp, unsaved), place / f"{i}.npz")
             unsaved.clear()
             saved_at = time.monotonic()
 
@@ -124,19 +134,18 @@ def lasting_folder(near: Path | None) -> Iterator[Path]:
             yield Path(name)
 
 
-def _load(place: Path) -> dict[int, Any]:
+def _load(place: Path, stamp: str) -> dict[int, Any]:
     done: dict[int, Any] = {}
     for file in sorted(place.glob("*.npz")):
         try:
-            processor, saved = load_data(file)
-            done.update(saved if processor == _processor() else {})
+            its_stamp, saved = load_data(file)
+            done.update(saved if its_stamp == stamp else {})
         except Exception:  # cut short by the kill, or damaged since; its items are done again
             file.unlink()
     return done
 
 
 def _processor() -> str:
-    """Another kind may round differently, and so learn another model for the remaining items."""
     from llvmlite.binding import get_host_cpu_name
 
     return str(get_host_cpu_name())
@@ -144,9 +153,7 @@ def _processor() -> str:
 
 def _fingerprint(settings: object, inputs: Sequence[Path]) -> str:
     """Changes with all that may change a result, so also with unstir's source."""
-    # Where a folder's files are listed too, its other content, such as a log, is not read.
-    opened = {path.parent for path in inputs}
-    files = [file for path in inputs if path not in opened for file in _files_of(path)]
+    files = [file for path in inputs for file in _files_of(path)]
     files += sorted(Path(__file__).parents[1].rglob("*.py"))
     facts = [settings, [path.absolute() for path in inputs], *map(_state_of, files)]
     return hashlib.sha256(json.dumps(facts, default=str).encode()).hexdigest()[:16]

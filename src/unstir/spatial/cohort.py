@@ -15,6 +15,7 @@ from unstir.engine.arrays import Array, Matrix
 from unstir.errors import InputError, left_out_if_bad
 from unstir.spatial.counts import Counts, GeneView, row_block
 from unstir.spatial.genes import SharedGenes, match_genes, own_genes
+from unstir.spatial.graph import checked_adjacency
 from unstir.spatial.inputs import load_slide, with_layout
 from unstir.spatial.slide import Slide
 
@@ -65,9 +66,10 @@ def join_slides(
     genes = reduce(pd.Index.intersection, (member.shared.names for member in members.values()))
     most = max(len(member.shared.names) for member in members.values())
     if 2 * len(genes) < most:
+        fewest = min(members, key=lambda name: len(members[name].shared.names))
         raise InputError(
-            f"The slides have only {len(genes):,} genes in common, of up to {most:,}; name their "
-            "genes alike, or run slides with different panels apart."
+            f"The slides have only {len(genes):,} genes in common, of up to {most:,} ({fewest} has "
+            "the fewest); name their genes alike, or run slides with different panels apart."
         )
     slides = [member.slide for member in members.values()]
     places = [(member, _first_places(member.shared.names, genes)) for member in members.values()]
@@ -98,6 +100,8 @@ def _read(source: Any, reference: Counts | None, layer: str | None) -> _Member:
     # One pass over the counts finds a damaged file now, while it can still be left out.
     totals = shared.slide.gene_totals()
     slide = with_layout(replace(slide, counts=shared.slide.counts), positions, None, None)
+    if slide.adjacency is not None:
+        checked_adjacency(slide.adjacency, len(slide.counts.rows))
     return _Member(slide, shared, totals)
 
 

@@ -43,18 +43,22 @@ class Counts:
         return [replace(self, may_be_transposed=False), flipped]
 
     def map(
-        self, work: Callable[[slice, Matrix], Result], label: str | None = None
+        self,
+        work: Callable[[slice, Matrix], Result],
+        label: str | None = None,
+        basis: object = None,
     ) -> list[Result]:
         """Apply `work` to each block of rows and its place, on a cluster if there is one.
 
-        A pass with a `label` is a long one: it shows its progress, and can be resumed.
+        A pass with a `label` is a long one: it shows its progress, and can be resumed on the same
+        `basis`.
         """
 
         def on_block(matrix: Any, rows: slice) -> Result:
             return work(rows, row_block(matrix, rows))
 
         task = on_block, self.matrix, blocks_of(len(self.rows), _BLOCK_ROWS)
-        return map_resumably(*task, label) if label else map_anywhere(*task)
+        return map_resumably(*task, label, (self.rows, basis)) if label else map_anywhere(*task)
 
 
 def row_block(matrix: Any, rows: slice) -> Matrix:

@@ -26,7 +26,7 @@ def neighbour_graph(slide: Slide) -> Matrix | None:
     n = len(slide.counts.rows)
     sections = np.zeros(n, int) if slide.sections is None else pd.factorize(slide.sections)[0]
     if slide.adjacency is not None:
-        graph = _checked(slide.adjacency, n)
+        graph = checked_adjacency(slide.adjacency, n)
     elif slide.coordinates is not None:
         graph = _from_coordinates(slide.coordinates * axis_scales(slide.coordinates), sections)
     else:
@@ -49,7 +49,7 @@ def _within_groups(graph: Matrix, groups: Array) -> Matrix | None:
     return graph if graph.nnz else None
 
 
-def _checked(adjacency: Matrix, n: int) -> Matrix:
+def checked_adjacency(adjacency: Matrix, n: int) -> Matrix:
     graph = sparse.csr_array(adjacency, dtype=np.float32)
     if graph.shape != (n, n):
         raise InputError(f"The adjacency is {graph.shape[0]} x {graph.shape[1]}, for {n} spots.")

@@ -1,5 +1,6 @@
 """Deconvolution from start to end, on inputs that are already read."""
 
+import logging
 from dataclasses import replace
 
 import numpy as np
@@ -26,6 +27,8 @@ from unstir.spatial.tuning import (
     with_selection,
 )
 
+log = logging.getLogger(__name__)
+
 
 def run_pipeline(slide: Slide, panel: Panel, settings: Settings) -> Deconvolution:
     neighbours = meanwhile(lambda: None if settings.smoothing == 0 else neighbour_graph(slide))
@@ -40,9 +43,11 @@ def run_pipeline(slide: Slide, panel: Panel, settings: Settings) -> Deconvolutio
         panel = panel._replace(reference=translation.decoded(panel.reference, gains))
     if settings.discover and panel.has_reference:
         panel, gains = add_missing_types(panel, sample, gains, settings.seed)
+    elif settings.discover:
+        log.info("Without a reference all parts are discovered, so --discover adds nothing.")
     model = learn_model(sample, panel.reference, gains, panel.directions)
     if panel.has_reference and not settings.discover:
-        warn_of_missing_type(model, sample, panel)
+        warn_of_missing_type(model, sample, panel, settings.platform != "none")
 
     held_out, tuning = HeldOutGenes(model, sample[:TUNING_SPOTS]), {}
     if settings.selection is None:
@@ -55,8 +60,9 @@ def run_pipeline(slide: Slide, panel: Panel, settings: Settings) -> Deconvolutio
     view = panel.slide.detached()
     # The guess has seen all genes, so the held-out fits do without it.
     final = translation.guiding(model) if translation else model
+    basis = panel.totals, model.profiles
     fits = joined(
-        panel.slide.counts.map(lambda *block: final.fit(view.dense(*block)), "Fitting spots")
+        panel.slide.counts.map(lambda *block: final.fit(view.dense(*block)), "Fitting spots", basis)
     )
     graph = among(neighbours(), fits.counts > 0)
     converged = bool(fits.converged.all())

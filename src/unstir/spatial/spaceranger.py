@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import sparse
 
 from unstir.errors import InputError
-from unstir.io.files import file_kind, reading
+from unstir.io.files import file_kind, reading, visible_files
 from unstir.io.matrix_market import Features, read_10x
 from unstir.io.on_disk import RowsOnDisk, open_store
 from unstir.spatial.counts import Counts
@@ -28,7 +28,7 @@ def find_matrix(folder: Path) -> Path:
         folder = folder / _USUAL_BIN if folder / _USUAL_BIN in bins else bins[-1]
         log.info("Reading the bins in %s.", folder)
     for name in _MATRICES:
-        if found := sorted(folder.glob(f"*{name}.h5")) or sorted(folder.glob(name)):
+        if found := visible_files(folder, f"*{name}.h5") or sorted(folder.glob(name)):
             if len(found) > 1:
                 raise InputError(f"{folder} holds {len(found)} slides; name the .h5 file of one.")
             return found[0]
@@ -45,7 +45,7 @@ def find_positions(matrix: Path) -> Path | None:
         folders += [inner.parent / "spatial", inner.parent]
     prefix = re.split(r"filtered_|raw_|matrix\.mtx", matrix.name)[0]
     for folder in folders:
-        found = sorted(folder.glob("*tissue_positions*"))
+        found = visible_files(folder, "*tissue_positions*")
         own = [file for file in found if file.name.startswith(f"{prefix}tissue_positions")]
         samples = {file.name.partition("tissue_positions")[0] for file in found}
         if own or (len(samples) == 1 and not (prefix and any(samples))):
