@@ -145,8 +145,6 @@ def warn_of_missing_type(
     if not is_corrected:
         advice = "The platforms may differ; leave out --platform none."
     elif is_rough.any():
-        advice = (
-            f"The reference may have too few cells of {listing(panel.reference.types[is_rough])}."
-        )
+        advice += f" Or it has too few cells of {listing(panel.reference.types[is_rough])}."
     genes = listing(panel.names[np.argsort(-np.abs(directions[0]))[:4]])
     log.warning("%s vary together in a way that no type explains. %s", genes, advice)
