@@ -46,7 +46,7 @@ def _entry_point(function: Function, options: dict[str, Any]) -> Function:
     # numba names cache files after the function and checks its own file only. With the digest in
     # the name, a change in a callee's file makes a new entry.
     function.__qualname__ += "_" + _digest(Path(function.__code__.co_filename))
-    compiled = numba.njit(nogil=True, **options)(function)  # noqa: TID251
+    compiled = numba.njit(nogil=True, no_cfunc_wrapper=True, **options)(function)  # noqa: TID251
     try:
         compiled.enable_caching()
     except RuntimeError:
