@@ -19,7 +19,7 @@ from unstir.engine.row_objective import (
     load_row,
     objective,
 )
-from unstir.engine.subsets import Search, select_parts
+from unstir.engine.subsets import Search, keep_if_better, next_subset
 from unstir.engine.vector import copy
 
 
@@ -86,13 +86,17 @@ def solve_block(task: Task, row: Row, newton: Newton, spare: Array, solution: So
 def select_in_block(
     task: Task, row: Row, newton: Newton, search: Search, solution: Solution
 ) -> None:
-    """Apart from `solve_block`, so that it is compiled only for those who ask for subsets."""
+    """Replace each row's weights by those of its best subset.
+
+    It stands apart from `solve_block`, so that it is compiled only for those who ask for subsets.
+    It calls `descend` itself, which a routine in between would compile again.
+    """
     for i in range(len(solution.weights)):
-        solution.objective[i] = select_parts(
-            _problem(task, i, row),
-            task.allowed[i],
-            newton,
-            search,
-            solution.weights[i],
-            solution.objective[i],
-        )
+        problem, allowed, weights = _problem(task, i, row), task.allowed[i], solution.weights[i]
+        value, n_tried = solution.objective[i], 0
+        while next_subset(problem, allowed, newton, search, weights, n_tried):
+            if not search.is_warm:
+                least_squares_start(problem, search.subset, newton, search.weights)
+            refitted = descend(problem, search.subset, newton, search.weights).value
+            value, n_tried = keep_if_better(refitted, search, weights, value, n_tried)
+        solution.objective[i] = value

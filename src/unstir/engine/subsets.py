@@ -8,7 +8,7 @@ import numpy as np
 
 from unstir.engine.arrays import Array
 from unstir.engine.jit import inline, routine
-from unstir.engine.newton import Newton, descend, least_squares_start, list_set
+from unstir.engine.newton import Newton, list_set
 from unstir.engine.quadratic import minimise_quadratic
 from unstir.engine.row_objective import Problem, fill_gradient, fill_hessian, objective
 from unstir.engine.vector import copy
@@ -51,53 +51,40 @@ def _size(weights: Array) -> int:
 
 
 @routine
-def _refit(
-    problem: Problem, allowed: Array, newton: Newton, search: Search, weights: Array
-) -> float:
-    """Fit `search.subset` into `search.weights`; return the objective."""
-    if search.is_warm:
-        for k in range(len(weights)):
-            search.weights[k] = weights[k] if search.subset[k] or not allowed[k] else 0.0
-    else:
-        least_squares_start(problem, search.subset, newton, search.weights)
-    return descend(problem, search.subset, newton, search.weights).value
-
-
-@routine
-def select_parts(
-    problem: Problem, allowed: Array, newton: Newton, search: Search, weights: Array, value: float
-) -> float:
-    """Replace `weights`, whose objective is `value`, by the best subset's; return its objective.
+def next_subset(
+    problem: Problem, allowed: Array, newton: Newton, search: Search, weights: Array, n_tried: int
+) -> bool:
+    """Set `search.subset` and its warm start, unless none is left to try.
 
     Few subsets are all fitted. Among many, the search drops, adds and swaps one part at a time.
     """
-    for subset in search.subsets:
+    if n_tried == (len(search.subsets) or _MOST_TRIED):
+        return False
+    if len(search.subsets):
         for k in range(len(weights)):
-            search.subset[k] = subset[k] and allowed[k]
-        refitted = _refit(problem, allowed, newton, search, weights)
-        value = _keep_if_better(refitted, search, weights, value)
-    while len(search.subsets) == 0:
-        _forecast_moves(problem, allowed, newton, search, weights)
-        before, size = value, _size(weights)
-        for _ in range(_MOST_TRIED):
-            if not _take_best_move(search, allowed, weights):
-                break
-            refitted = _refit(problem, allowed, newton, search, weights)
-            value = _keep_if_better(refitted, search, weights, value)
-            if value != before or _size(weights) != size:
-                break
-        if value == before and _size(weights) == size:
-            break
-    return value
+            search.subset[k] = search.subsets[n_tried, k] and allowed[k]
+    else:
+        if n_tried == 0:
+            _forecast_moves(problem, allowed, newton, search, weights)
+        if not _take_best_move(search, allowed, weights):
+            return False
+    for k in range(len(weights)):
+        search.weights[k] = weights[k] if search.subset[k] or not allowed[k] else 0.0
+    return True
 
 
 @inline
-def _keep_if_better(new_value: float, search: Search, weights: Array, value: float) -> float:
-    gain = value - new_value + search.charge * (_size(weights) - _size(search.weights))
-    if _size(weights) > search.cap or gain > 1e-9 * (1 + abs(value)):
-        copy(search.weights, weights)
-        return new_value
-    return value
+def keep_if_better(
+    new_value: float, search: Search, weights: Array, value: float, n_tried: int
+) -> tuple[float, int]:
+    """The objective of the better fit, and the trials so far; a move starts their count anew."""
+    size = _size(weights)
+    gain = value - new_value + search.charge * (size - _size(search.weights))
+    if size <= search.cap and not gain > 1e-9 * (1 + abs(value)):
+        return value, n_tried + 1
+    copy(search.weights, weights)
+    has_moved = not len(search.subsets) and (new_value != value or _size(weights) != size)
+    return new_value, 0 if has_moved else n_tried + 1
 
 
 @inline
