@@ -142,21 +142,16 @@ def analysed(tmp_path, run_command):
     assert run_command("demo", "-o", tmp_path)[0] == 0
     inputs = [tmp_path / "simulated" / name for name in ("slide.h5ad", "reference.h5ad")]
     arguments = ["deconvolve", inputs[0], "--reference", inputs[1], "--labels", "cell_type"]
-    return [sys.executable, "-m", "unstir", *arguments, "-o", tmp_path], tmp_path
+    return [*arguments, "-o", tmp_path], tmp_path
 
 
 @pytest.mark.parametrize("first_too_large", ["proportions.csv", "deconvolution.h5ad"])
 def test_a_full_disk(analysed, first_too_large):
-    import resource
-
-    command, path = analysed
+    arguments, path = analysed
     before, room = snapshot(path), (path / first_too_large).stat().st_size - 1000
-    done = subprocess.run(
-        command,
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)),
-        capture_output=True,
-        text=True,
-    )
+    limit = f"import resource; resource.setrlimit(resource.RLIMIT_FSIZE, ({room}, {room}))"
+    command = [sys.executable, "-c", f"{limit}; from unstir.__main__ import main; main()"]
+    done = subprocess.run([*command, *arguments], capture_output=True, text=True)
     assert (done.returncode, "Traceback" in done.stderr) == (1, False), done.stderr
     assert done.stderr.splitlines()[-1].startswith(f"Error: There is no room left in {path}")
     assert snapshot(path) == before
