@@ -34,7 +34,7 @@ def fit_components(
     mixture, labels = fit.mixture, _most_probable(points, fit.mixture)
     sizes = np.bincount(labels, minlength=len(sums))
     # Stray events keep no component, and so count as outliers.
-    kept = sizes >= min(_FEWEST_EVENTS, sizes.max())
+    kept = sizes >= min(_FEWEST_EVENTS, int(sizes.max()))
     if not kept.all():
         weights = mixture.weights[kept] / mixture.weights[kept].sum()
         mixture = Mixture(weights, mixture.means[kept], mixture.covariances[kept], _DOF)

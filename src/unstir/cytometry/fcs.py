@@ -116,7 +116,7 @@ class FcsFile:
         count, width = max(last - first, 0), sum(self._sizes)
         with reading(self._location, "FCS"):
             start = self._start + first * width
-            raw = np.fromfile(self._location, np.uint8, count * width, offset=start)
+            raw: Array = np.fromfile(self._location, np.uint8, count * width, offset=start)
         if len(raw) < count * width:
             raise self._cut_short()
         raw = raw.reshape(-1, width)
