@@ -96,7 +96,7 @@ def _has_sound_numbers(stored: Stored) -> bool:
     scaling, mixture = learned.scaling, learned.mixture
     shares = [learned.shares, mixture.weights, *(marker.shares for marker in learned.markers)]
     scaled = [scaling.apply(scaling.limits), learned.means, learned.variances, mixture.means]
-    return (
+    return bool(
         all(part.min() >= 0 and abs(part.sum() - 1) < 1e-3 for part in shares)
         and all(np.abs(part).max() < _LARGEST for part in [*scaled, mixture.covariances])
         and all(np.diff(m.grid).min() > 0 and np.ptp(m.grid) < _LARGEST for m in learned.markers)
