@@ -42,18 +42,17 @@ def read_10x(path: Path) -> tuple[Matrix, Features, pd.Index]:
         path = _only(path, [f for f in found if f.with_suffix("") not in found], "matrix.mtx")
     feature_files, barcode_files = _name_files(path)
     lines = read_text(_only(path.parent, feature_files, "features.tsv")).splitlines()
-    table = pd.DataFrame([row for row in csv.reader(lines, delimiter="\t") if row])
+    rows = (row for row in csv.reader(lines, delimiter="\t") if row)
+    table = [(row[0], row[:2][-1], "".join(row[2:3])) for row in rows]
     barcodes = read_text(_only(path.parent, barcode_files, "barcodes.tsv")).strip().splitlines()
     matrix = read_market(path)
-    if matrix.shape != (len(table), len(barcodes)) or table.empty:
+    if matrix.shape != (len(table), len(barcodes)) or not table:
         raise InputError(
             f"{path} is {matrix.shape[0]} x {matrix.shape[1]}, but there are {len(table)} "
             f"features and {len(barcodes)} barcodes beside it."
         )
-    table = table.reindex(columns=range(3)).astype(object)
-    columns = table[0], table[1].fillna(table[0]), table[2].fillna("")
     names = [line.split("\t")[0].strip('" ') for line in barcodes]
-    return matrix, Features(*(pd.Index(list(column)) for column in columns)), pd.Index(names)
+    return matrix, Features(*map(pd.Index, map(list, zip(*table, strict=True)))), pd.Index(names)
 
 
 def has_10x_names(path: Path) -> bool:
