@@ -40,4 +40,8 @@ def left_out_if_bad(what: str, *, has_others: bool = True) -> Iterator[None]:
     except InputError as error:
         if not has_others:
             raise
-        log.warning("%s was left out. %s", what, error)
+        warn_left_out(what, error)
+
+
+def warn_left_out(what: str, error: InputError) -> None:
+    log.warning("%s was left out. %s", what, error)

@@ -10,7 +10,7 @@ from typing import TypeVar
 from unstir.cytometry.compensation import Compensation
 from unstir.cytometry.compensation_traces import Form
 from unstir.cytometry.samples import FcsSample, Sample
-from unstir.errors import InputError, left_out_if_bad, listing
+from unstir.errors import InputError, listing, warn_left_out
 from unstir.io.files import file_kind, reading
 
 Member = TypeVar("Member")
@@ -77,8 +77,7 @@ def for_usable(
         raise InputError(f"None of the files can be used. {first}") if len(errors) > 1 else first
     for name, fault in errors.items():
         faults[name] = str(fault)
-        with left_out_if_bad(f"The sample {name}"):
-            raise fault
+        warn_left_out(f"The sample {name}", fault)
     return results
 
 

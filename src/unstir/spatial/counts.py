@@ -11,6 +11,7 @@ from scipy import sparse
 from unstir.engine.arrays import Array, Matrix, kernel_ready
 from unstir.engine.blocks import blocks_of, map_blocks
 from unstir.engine.jit import lean_kernel
+from unstir.engine.passes import stored_rows
 from unstir.engine.scheduler import map_anywhere
 from unstir.errors import InputError
 from unstir.io.resume import map_resumably
@@ -95,12 +96,9 @@ class _Flat(NamedTuple):
 
 def _flat(block: Matrix) -> _Flat:
     if sparse.issparse(block):
-        values, columns, starts = block.data, block.indices, block.indptr
-    else:
-        values, columns = np.asarray(block), np.zeros(0)
-        starts = np.arange(block.shape[0] + 1) * block.shape[1]
-    values = kernel_ready(values, np.float32).ravel()
-    return _Flat(values, kernel_ready(columns, np.int32), kernel_ready(starts, np.int64))
+        return _Flat(*stored_rows(block, slice(0, block.shape[0]), np.float32))
+    starts = np.arange(block.shape[0] + 1, dtype=np.int64) * block.shape[1]
+    return _Flat(kernel_ready(np.asarray(block), np.float32).ravel(), np.zeros(0, np.int32), starts)
 
 
 @lean_kernel

@@ -77,9 +77,7 @@ def _is_known(
     )
     donor = np.argmax(had - has)
     is_replaced = error[donor] > _ROUGH_PROFILE and has[donor] < had[donor] / 4
-    return bool(
-        is_replaced or (_distances(known, new, overall_profile(model.sample)) < leeway).any()
-    )
+    return bool(is_replaced or (_distances(known, new, model.overall) < leeway).any())
 
 
 def _merit_of_a_type(merits: Array) -> float:
@@ -128,10 +126,8 @@ def warn_of_missing_type(
     weights = model.first_fit(few).proportions
     residuals = np.clip(pearson_residuals(few, weights, model.profiles), -5, 5)
     variances = np.square(residuals).mean(axis=0)
-    spread, overall = (
-        np.sqrt(np.maximum(variances, np.median(variances)) + 1e-9),
-        overall_profile(few),
-    )
+    spread = np.sqrt(np.maximum(variances, np.median(variances)) + 1e-9)
+    overall = overall_profile(few)
     residuals /= spread
     # The profiles too, as the fit has taken their part out of each direction.
     usual = np.vstack([panel.directions, model.profiles / np.sqrt(overall)])

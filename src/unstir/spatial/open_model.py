@@ -47,6 +47,8 @@ class OpenModel:
         1 where an anchor belongs to a type.
     hold : (n_types, 1)
         The share of the slide's counts that the reference is worth against each type's shift.
+    overall
+        The sample's mean profile.
     gene_weights
         Low for genes that vary much by themselves; one such gene makes no type.
     """
@@ -55,6 +57,7 @@ class OpenModel:
     anchors: Array
     members: Array
     hold: Array
+    overall: Array
     gene_weights: Array
 
     def refined(self, start: Factors, rounds: int) -> Factors:
@@ -79,7 +82,7 @@ class OpenModel:
         shifts = (self.members @ credited[known] + held) / (
             self.members @ (exposure[known] * seen) + held
         )
-        added = (credited[free] + 0.1) / (exposure[free] + 0.1 / overall_profile(self.sample))
+        added = (credited[free] + 0.1) / (exposure[free] + 0.1 / self.overall)
         return proportions_of(np.vstack([seen * (self.members.T @ shifts), added])), gains
 
     def with_one_more(self, current: Factors) -> tuple[Factors, float]:
@@ -127,7 +130,9 @@ def fit_known_types(
     # A profile is in doubt by the platform's effect, and by the fewness of its cells.
     doubt = min(gains.spread, 1) ** 2 + 2 / reference.n_cells + 1e-6
     hold = 1 / (_FREEDOM * len(groups) * doubt[:, None])
-    model = OpenModel(sample, seen(np.vstack(groups)), members, hold, np.ones(len(overall)))
+    model = OpenModel(
+        sample, seen(np.vstack(groups)), members, hold, overall, np.ones(len(overall))
+    )
     weights = _fit(sample, model.anchors).weights
     factors = model.refined(Factors(model.anchors, np.ones(len(overall)), weights), 5)
     variances = np.square(pearson_residuals(sample, factors.weights, factors.profiles)).mean(axis=0)
