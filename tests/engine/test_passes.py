@@ -1,9 +1,11 @@
+from operator import getitem
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from unstir.engine.passes import even_blocks, evenly_spaced, map_pass, stored_rows
+from unstir.engine.blocks import even_blocks
+from unstir.engine.passes import evenly_spaced, map_pass, stored_rows
 
 
 @pytest.mark.parametrize("n_rows", [0, 1, 3, 10, 1001])
@@ -33,6 +35,6 @@ def test_an_even_sample_takes_all_rows_or_the_middles():
 
 @pytest.mark.parametrize(("n_rows", "most_rows"), [(0, 5), (9, 1), (100, 50), (1001, 30)])
 def test_a_pass_visits_each_row_once_and_in_order(n_rows, most_rows):
-    blocks = map_pass(lambda data, rows: data[rows], range(n_rows), n_rows, most_rows)
+    blocks = map_pass(getitem, range(n_rows), n_rows, most_rows, lambda _, block: block)
     assert [row for block in blocks for row in block] == list(range(n_rows))
     assert all(0 < len(block) <= most_rows for block in blocks)

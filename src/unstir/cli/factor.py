@@ -71,7 +71,6 @@ def factor(
     from unstir.cli.run import running
     from unstir.factor import factorise, read_matrix
     from unstir.factor.reading import narrowed
-    from unstir.factor.report import build_report
     from unstir.io.output import write_table
     from unstir.io.tables import read_numbers
 
@@ -111,6 +110,8 @@ def factor(
             for name, table in zip(writes, tables, strict=True):
                 write_table(table, run.folder.file(name))
         with run.stage("report"):
+            from unstir.factor.report import build_report  # once the fit has freed its memory
+
             page = build_report(result, matrix.name)
         run.finish(page)
 

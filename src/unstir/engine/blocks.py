@@ -8,9 +8,10 @@ import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from contextvars import Context, ContextVar
 from functools import cache
+from itertools import pairwise
 from threading import Thread
 from typing import Any, TypeVar
 
@@ -49,7 +50,8 @@ def use_threads(count: int | None = None) -> Iterator[None]:
         raise InputError(f"The number of threads must be at least 1, not {count}.")
     token = _threads.set(count or _threads.get())
     try:
-        with _blas().limit(limits=1):
+        is_held = all(library.num_threads == 1 for library in _blas().lib_controllers)
+        with nullcontext() if is_held else _blas().limit(limits=1):
             yield
     finally:
         _threads.reset(token)
@@ -63,6 +65,14 @@ def be_serial() -> None:
 
 def blocks_of(n_rows: int, block_rows: int) -> list[slice]:
     return [slice(i, min(i + block_rows, n_rows)) for i in range(0, n_rows, block_rows)]
+
+
+def even_blocks(n_rows: int, most_rows: int) -> list[slice]:
+    """Blocks of one size, and of an even number, so that no thread idles through the last."""
+    count = -(-n_rows // max(most_rows, 1))
+    count = min(count + count % 2 * (count > 1), n_rows)
+    bounds = [i * n_rows // max(count, 1) for i in range(count + 1)]
+    return [slice(*pair) for pair in pairwise(bounds)]
 
 
 def map_items(

@@ -8,35 +8,34 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from unstir.engine.arrays import Array, Matrix, kernel_ready
-from unstir.engine.blocks import map_items
-from unstir.engine.scheduler import map_anywhere
+from unstir.engine.blocks import even_blocks, map_items
+from unstir.engine.scheduler import has_cluster, map_anywhere
+from unstir.engine.turned import Turned
 
 Result = TypeVar("Result")
+Kept = TypeVar("Kept")
 
 _FEWEST_TAPERED = 8
 _FEWEST_BLOCKS_TO_SEND = 64  # a cluster would take longer to hand out fewer than to solve them
 
 
-def even_blocks(n_rows: int, most_rows: int) -> list[slice]:
-    """Blocks of one size, and of an even number, so that no thread idles through the last."""
-    count = -(-n_rows // max(most_rows, 1))
-    count = min(count + count % 2 * (count > 1), n_rows)
-    bounds = [i * n_rows // max(count, 1) for i in range(count + 1)]
-    return [slice(*pair) for pair in pairwise(bounds)]
-
-
 def map_pass(
-    work: Callable[[Any, slice], Result], data: Any, n_rows: int, most_rows: int
-) -> list[Result]:
-    """The results of `work(data, rows)`, block by block. A cluster keeps `data` between passes.
+    work: Callable[[Any, slice], Result],
+    data: Any,
+    n_rows: int,
+    most_rows: int,
+    store: Callable[[slice, Result], Kept],
+) -> list[Kept]:
+    """`store(rows, work(data, rows))`, block by block. A cluster keeps `data` between passes.
 
-    A closure must call kernels through a module's function: one that it names itself is sent to
+    `store` runs on this computer, so it can put a block's results in place as soon as they exist.
+    `work` must call kernels through a module's function: one that it names itself is sent to
     the workers as source, and compiled there anew.
     """
     blocks = _tapered(even_blocks(n_rows, most_rows))
-    if len(blocks) < _FEWEST_BLOCKS_TO_SEND:
-        return map_items(lambda rows: work(data, rows), blocks)
-    return map_anywhere(work, data, blocks)
+    if has_cluster() and len(blocks) >= _FEWEST_BLOCKS_TO_SEND:
+        return list(map(store, blocks, map_anywhere(work, data, blocks)))
+    return map_items(lambda rows: store(rows, work(data, rows)), blocks)
 
 
 def _tapered(blocks: list[slice]) -> list[slice]:
@@ -55,8 +54,9 @@ def stored_rows(matrix: Matrix, rows: slice, dtype: DTypeLike) -> tuple[Array, A
     """
     starts = matrix.indptr[rows.start : rows.stop + 1].astype(np.int64)
     stored = slice(starts[0], starts[-1])
-    values, columns = matrix.data[stored], matrix.indices[stored]
-    return kernel_ready(values, dtype), kernel_ready(columns, np.int32), starts - starts[0]
+    columns = matrix.columns_in(rows) if isinstance(matrix, Turned) else matrix.indices[stored]
+    values = kernel_ready(matrix.data[stored], dtype)
+    return values, kernel_ready(columns, np.int32), starts - starts[0]
 
 
 def evenly_spaced(length: int, most: int) -> Array:

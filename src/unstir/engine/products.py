@@ -5,17 +5,19 @@ from functools import partial
 from typing import TypeVar
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import linalg
 
 from unstir.engine.arrays import Array, Matrix, kernel_ready
 from unstir.engine.jit import lean_kernel
 from unstir.engine.passes import map_pass, stored_rows
+from unstir.engine.turned import is_sparse
 from unstir.engine.vector import at_least, copy
 
 Result = TypeVar("Result")
 
 _WORK_PER_BLOCK = 40_000_000  # multiplications of dense entries: about a millisecond
 _SPARSE_COST = 8  # of a stored entry, in dense ones
+_FEWEST_ROWS = 128  # and so 64 in a block; numpy keeps the GIL through a product of 500 values
 _CHUNK = 256  # columns that stay in the cache through all passes
 _KRYLOV_STEPS = 5
 
@@ -27,7 +29,9 @@ def precision(matrix: Matrix) -> np.dtype:
 
 def times(matrix: Matrix, thin: Array) -> Array:
     """`matrix @ thin` for a dense or CSR matrix, in its precision."""
-    return np.concatenate(_with_product(matrix, thin, lambda product, rows: product))
+    out = np.empty((matrix.shape[0], thin.shape[1]), precision(matrix))
+    _with_product(matrix, thin, lambda product, rows: product, out.__setitem__)
+    return out
 
 
 def least_squares_step(
@@ -39,9 +43,13 @@ def least_squares_step(
     columns share the Gram matrix, so each step runs across them in vector instructions. Returns F,
     and each column's fall of the objective from zero.
     """
-    relax = partial(_relaxed, gram, start, first, passes)
-    factors, explained = zip(*_with_product(matrix, weighted.T, relax), strict=True)
-    return np.hstack(factors), np.concatenate(explained)
+    factor, explained = np.empty(start.shape), np.empty(start.shape[1])
+
+    def store(rows: slice, relaxed: tuple[Array, Array]) -> None:
+        factor[:, rows], explained[rows] = relaxed
+
+    _with_product(matrix, weighted.T, partial(_relaxed, gram, start, first, passes), store)
+    return factor, explained
 
 
 def _relaxed(
@@ -57,23 +65,28 @@ def _relaxed(
 
 
 def _with_product(
-    matrix: Matrix, thin: Array, finish: Callable[[Array, slice], Result]
-) -> list[Result]:
-    """The results of `finish` on each block of rows of `matrix @ thin`."""
-    n_rows, width, is_sparse = matrix.shape[0], thin.shape[1], sparse.issparse(matrix)
+    matrix: Matrix,
+    thin: Array,
+    finish: Callable[[Array, slice], Result],
+    store: Callable[[slice, Result], None],
+) -> None:
+    """`store` the result of `finish` on each block of rows of `matrix @ thin`."""
+    n_rows, width = matrix.shape[0], thin.shape[1]
     whole = np.zeros((len(thin), -(-width // 8) * 8), precision(matrix))  # whole vectors are faster
     whole[:, :width] = thin
 
     def work(matrix: Matrix, rows: slice) -> Result:
         return finish(_product(matrix, rows, whole)[:, :width], rows)
 
-    entries = matrix.size // n_rows * (_SPARSE_COST if is_sparse else 1)
+    entries, fewest = matrix.shape[1], _FEWEST_ROWS
+    if is_sparse(matrix):
+        entries, fewest = matrix.nnz // n_rows * _SPARSE_COST, 1
     per_row = (entries + 64) * max(width, 24)  # a narrower product waits for memory
-    return map_pass(work, matrix, n_rows, max(_WORK_PER_BLOCK // per_row, 1 if is_sparse else 32))
+    map_pass(work, matrix, n_rows, max(_WORK_PER_BLOCK // per_row, fewest), store)
 
 
 def _product(matrix: Matrix, rows: slice, thin: Array) -> Array:
-    if not sparse.issparse(matrix):
+    if not is_sparse(matrix):
         return np.asarray(matrix[rows] @ thin)
     out = np.zeros((rows.stop - rows.start, thin.shape[1]), thin.dtype)
     _sparse_times(*stored_rows(matrix, rows, thin.dtype), kernel_ready(thin, thin.dtype), out)

@@ -18,6 +18,7 @@ from unstir.engine.penalties import Penalty, pack_penalties
 from unstir.engine.row_kernel import Solution, Task, select_in_block, solve_block
 from unstir.engine.row_objective import Block, Dictionary, Row, new_row
 from unstir.engine.subsets import Search, new_search
+from unstir.engine.turned import Turned, is_sparse
 from unstir.errors import InputError
 
 _WORK_PER_BLOCK = 6_000_000  # entries times parts: a few milliseconds
@@ -115,7 +116,8 @@ def solve_rows(
     signed_parts
         Accept negative values in the dictionary. The `start` must then give valid means.
     """
-    data = data.tocsr() if sparse.issparse(data) else np.asarray(data)
+    if not isinstance(data, Turned):
+        data = data.tocsr() if sparse.issparse(data) else np.asarray(data)
     n_rows, n_parts = shape = data.shape[0], len(dictionary)
     if dictionary.shape[1] != data.shape[1]:
         raise InputError(f"The data have {data.shape[1]} columns, the parts {dictionary.shape[1]}.")
@@ -154,19 +156,22 @@ def solve_rows(
         _run_kernels(task, newton, search, solution, idle)
         return solution
 
+    def store(rows: slice, solution: Solution) -> Array:
+        for whole, part in zip(found[:-1], solution, strict=False):
+            whole[rows] = part
+        return solution.history
+
     with use_threads():
+        found = _blank(np.empty(shape), with_information, max_iter)
         needs_gram = start is None or subset is not None or family.is_linear
         shared = _shared(dictionary, family, dtype, signed_parts or is_linked, needs_gram)
         per_row = shared.parts.size
-        if sparse.issparse(data) and isinstance(family, Poisson | QuasiPoisson):
+        if is_sparse(data) and isinstance(family, Poisson | QuasiPoisson):
             per_row = n_parts * padded(data.nnz // max(n_rows, 1) + 1)
         most_rows = min(_WORK_PER_BLOCK // per_row, _MOST_BLOCK_ROWS)
-        solutions = map_pass(solve, (data, entry_weights), n_rows, most_rows)
-    none = _blank(np.zeros((0, n_parts)), with_information, max_iter)
-    *columns, histories = zip(none, *solutions, strict=True)
-    fitted, objective, iterations, converged, *slopes = map(np.concatenate, columns)
-    history = np.sum(histories, axis=0)[: iterations.max(initial=0) + 1]
-    return RowFit(fitted, objective, iterations, converged, history, *slopes)
+        histories = map_pass(solve, (data, entry_weights), n_rows, most_rows, store)
+    history = sum(histories, found.history)[: found.iterations.max(initial=0) + 1]
+    return RowFit(**found._replace(history=history)._asdict())
 
 
 def _run_kernels(
@@ -196,7 +201,7 @@ def _linked_start(
 ) -> Array:
     """Least squares on the scale of the link."""
     return solve_rows(
-        family.link_of(family.safe_mean(np.nan_to_num(dense(data)))),
+        family.link_of(family.safe_mean(np.nan_to_num(dense(data[:])))),
         dictionary,
         Gaussian(),
         depth=1.0 if isinstance(depth, str) else depth,
@@ -269,7 +274,7 @@ def _block_of(
 ) -> Block:
     n_rows, n_columns = rows.stop - rows.start, data.shape[1]
     weights = np.zeros((0, n_columns)) if entry_weights is None else entry_weights(rows)
-    if sparse.issparse(data):
+    if is_sparse(data):
         if data.has_canonical_format:
             values, columns, starts = stored_rows(data, rows, data.dtype)
         else:

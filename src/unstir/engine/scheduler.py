@@ -85,6 +85,10 @@ def use_scheduler(scheduler: Any) -> Iterator[None]:
         yield
 
 
+def has_cluster() -> bool:
+    return _cluster.get() is not None
+
+
 def map_anywhere(
     work: Callable[[Any, Item], Result],
     data: Any,

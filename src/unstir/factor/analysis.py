@@ -16,7 +16,7 @@ from unstir.errors import listing
 from unstir.factor.known import aligned, known_values
 from unstir.factor.reading import Labelled, labelled
 from unstir.models.nmf.estimator import BestRankNMF
-from unstir.models.nmf.matrices import gaps_in, stored
+from unstir.models.nmf.matrices import gaps_in, is_finite, stored
 
 log = logging.getLogger(__name__)
 
@@ -123,9 +123,10 @@ def _summary(model: BestRankNMF, weights: Array, worth: Array) -> pd.DataFrame:
 
 def _unmeasured(matrix: Labelled) -> tuple[Array, Array]:
     """The rows and the columns that hold no value at all."""
+    if is_finite(matrix.values):
+        return np.zeros(len(matrix.rows), bool), np.zeros(len(matrix.columns), bool)
     gaps = gaps_in(matrix.values)
-    if not (n_gaps := np.count_nonzero(stored(gaps))):
-        return np.zeros(gaps.shape[0], bool), np.zeros(gaps.shape[1], bool)
+    n_gaps = np.count_nonzero(stored(gaps))
     log.warning("%s missing entries were left out of the fit.", f"{n_gaps:,}")
     rows, columns = (gaps.sum(axis=axis) == gaps.shape[axis] for axis in (1, 0))
     if rows.any():

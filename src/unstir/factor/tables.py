@@ -11,7 +11,7 @@ from unstir.engine.arrays import Array
 from unstir.errors import InputError, listing
 from unstir.io.files import file_kind
 from unstir.io.numbers import looks_numeric
-from unstir.io.tables import numeric_columns, read_numbers, read_table
+from unstir.io.tables import counted, numeric_columns, read_numbers, read_table
 
 log = logging.getLogger(__name__)
 
@@ -63,10 +63,6 @@ def read_measurements(path: Path, row_names: bool | None) -> pd.DataFrame:
         )
         table = read_numbers(path, row_names=True, header=header)
     return table if row_names is False else _without_descriptions(table, path)
-
-
-def counted(n: int) -> pd.Index:
-    return pd.RangeIndex(1, n + 1).astype(str)
 
 
 def _spectral_columns(headings: pd.Index) -> Array:

@@ -76,11 +76,8 @@ def _split_plain_numbers(
     values = np.empty((starts[-1], len(numeric)))
 
     def fill(i: int) -> tuple[list[str], int]:
-        table, row = _split(path, text[pieces[i]], layout, numeric), starts[i]
-        for batch in table.select(numeric).to_batches():
-            block = batch.to_tensor(null_to_nan=True, row_major=False).to_numpy()
-            values[row : row + len(block)] = block
-            row += len(block)
+        table = _split(path, text[pieces[i]], layout, numeric)
+        copy_floats(table.select(numeric), values[starts[i] :])
         return table[0].to_pylist() if numeric[0] else [], len(table)
 
     rows, n_rows = [], 0
@@ -90,6 +87,15 @@ def _split_plain_numbers(
         rows += names
         n_rows += n
     return rows, values[:n_rows]
+
+
+def copy_floats(table: pa.Table, out: Array) -> None:
+    """Into the first rows of `out`, with NaN where a value is missing."""
+    row = 0
+    for batch in table.to_batches():
+        block = batch.to_tensor(null_to_nan=True, row_major=False).to_numpy()
+        out[row : row + len(block)] = block
+        row += len(block)
 
 
 def _pieces(text: str, layout: Layout) -> Iterator[slice]:

@@ -18,6 +18,7 @@ from unstir.io.files import file_kind, read_text, reading
 from unstir.io.layout import Layout, find_delimiter, find_layout
 from unstir.io.limits import check_size
 from unstir.io.numbers import parse_numbers
+from unstir.io.parquet import ParquetTable
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +33,8 @@ def read_table(path: Path, *, header: bool | None = True) -> pd.DataFrame:
     header, the columns are called "1", "2" and so on.
     """
     if file_kind(path) == ".parquet":
-        frame = _read_parquet(path)
+        stored = ParquetTable(path)
+        frame = stored.frame(stored.names)
         frame = frame if isinstance(frame.index, pd.RangeIndex) else frame.reset_index()
         return frame.astype("string").fillna("").astype(object)
     text, layout = _locate(path, header)
@@ -71,7 +73,7 @@ def read_numbers(
     `attrs["text_columns"]`.
     """
     if file_kind(path) == ".parquet":
-        return _numbers_of(_read_parquet(path), path, row_names, skip_text)
+        return _parquet_numbers(path, row_names, skip_text)
     text, layout = _locate(path, header)
     if row_names is None:
         row_names = layout.first_column_is_text or layout.names[:1] == [""]
@@ -88,7 +90,7 @@ def read_numbers(
         values = values[:, kept_columns]
     if not values.size:
         raise InputError(f"{path} holds no rows of numbers.")
-    index = pd.Index(_clean(rows), name=names[0] or None) if row_names else _counted(len(values))
+    index = pd.Index(_clean(rows), name=names[0] or None) if row_names else counted(len(values))
     frame = pd.DataFrame(values, index, pd.Index(names)[numeric][kept_columns], copy=False)
     if skip_text:
         frame.attrs["text_columns"] = [names[j] for j in np.flatnonzero(is_text) if j >= row_names]
@@ -134,34 +136,26 @@ def _workbook_as_text(path: Path) -> str:
     return str(sheets[name].to_csv(header=False, index=False, lineterminator="\n"))
 
 
-def _read_parquet(path: Path) -> pd.DataFrame:
-    import pyarrow.parquet
-
-    with reading(path, "parquet"):
-        if path.is_file():
-            about = pyarrow.parquet.read_metadata(path)
-            groups = [about.row_group(i) for i in range(about.num_row_groups)]
-            sizes = (max(g.total_byte_size, 8 * g.num_rows * g.num_columns) for g in groups)
-            check_size(path, path.stat().st_size, sum(sizes))
-        return pd.read_parquet(path).rename(columns=str)
-
-
-def _numbers_of(
-    frame: pd.DataFrame, path: Path, row_names: bool | None, skip_text: bool
-) -> pd.DataFrame:
-    is_text = [not pd.api.types.is_numeric_dtype(dtype) for dtype in frame.dtypes]
-    if not isinstance(frame.index, pd.RangeIndex):
-        frame.index = frame.index.astype(str)
-    elif row_names or (row_names is None and any(is_text[:1])):
-        frame, is_text = frame.iloc[:, 1:].set_axis(frame.iloc[:, 0].astype(str)), is_text[1:]
+def _parquet_numbers(path: Path, row_names: bool | None, skip_text: bool) -> pd.DataFrame:
+    stored = ParquetTable(path)
+    is_text, first = dict(zip(stored.names, stored.is_text, strict=True)), stored.names[:1]
+    rows = stored.frame([]).index
+    if isinstance(rows, pd.MultiIndex):
+        rows = pd.Index([" / ".join(map(str, levels)) for levels in rows])
+    elif not isinstance(rows, pd.RangeIndex):
+        rows = rows.astype(str)
+    elif first and (row_names or (row_names is None and is_text[first[0]])):
+        rows = pd.Index(stored.frame(first).iloc[:, 0].astype(str))
+        del is_text[first[0]]
     else:
-        frame.index = _counted(len(frame))
-    if skip_text and not all(is_text):
-        frame.attrs["text_columns"] = list(frame.columns[is_text])
-        frame = frame.loc[:, ~np.array(is_text)]
-    elif any(is_text):
-        raise InputError(f"{path}: column {frame.columns[is_text.index(True)]!r} is not numeric.")
-    return frame.astype(float)
+        rows = counted(stored.n_rows)
+    text, numeric = ([name for name in is_text if is_text[name] is kind] for kind in (True, False))
+    if text and not (skip_text and numeric):
+        raise InputError(f"{path}: column {text[0]!r} is not numeric.")
+    frame = pd.DataFrame(stored.floats(numeric), rows, numeric, copy=False)
+    if skip_text:
+        frame.attrs["text_columns"] = text
+    return frame
 
 
 def _without_total(frame: pd.DataFrame, path: Path) -> pd.DataFrame:
@@ -184,12 +178,13 @@ def _clean(cells: Iterable[str]) -> list[str]:
     ]
 
 
-def _counted(n: int) -> pd.Index:
+def counted(n: int) -> pd.Index:
+    """The names of rows or columns that have none: "1", "2" and so on."""
     return pd.Index(pa.array(np.arange(1, n + 1)).cast(pa.string()).to_numpy(zero_copy_only=False))
 
 
 def _column_names(layout: Layout) -> list[str]:
-    return _clean(layout.names[: layout.width]) or list(_counted(layout.width))
+    return _clean(layout.names[: layout.width]) or list(counted(layout.width))
 
 
 def _is_named(layout: Layout) -> Array:

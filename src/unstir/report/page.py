@@ -6,13 +6,15 @@ import warnings
 from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jinja2
 import pandas as pd
-from matplotlib.figure import Figure
 
 from unstir import __version__
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 class Page:
@@ -39,7 +41,7 @@ class Page:
         numeric = [False] * index + [pd.api.types.is_numeric_dtype(t) for t in frame.dtypes]
         self._blocks.append({"kind": "table", "header": header, "rows": rows, "numeric": numeric})
 
-    def figure(self, figure: Figure, description: str, dpi: int = 110) -> None:
+    def figure(self, figure: "Figure", description: str, dpi: int = 110) -> None:
         """The `description` is for screen readers."""
         image = io.BytesIO()
         with warnings.catch_warnings():

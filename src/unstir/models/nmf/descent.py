@@ -3,14 +3,16 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from unstir.engine.arrays import Array, Matrix
+from unstir.engine.arrays import Array, Matrix, kernel_ready
 from unstir.engine.families import Family
+from unstir.engine.jit import lean_kernel
 from unstir.engine.products import least_squares_step
 from unstir.engine.rows import BestSubset
+from unstir.engine.vector import at_least
 from unstir.models.nmf.factors import Factors
 from unstir.models.nmf.matrices import margins
 from unstir.models.nmf.observed import Observed
@@ -43,22 +45,22 @@ def alternate(
     Each factor is pushed on along its last change before the other is fitted to it, which saves
     most sweeps. A sweep that ends higher is undone, so the trace never rises.
     """
-    best = last = ahead = factors.weights.T, factors.parts
+    last_weights, last_parts = best = ahead = factors.weights.T, factors.parts
     trace: list[float] = []
     push, ceiling = 0.0, 1.0
     for _ in range(max_iter):
         weights = steps[0](ahead[1], ahead[0])[0]
-        weights_ahead = _pushed(weights, last[0], push)
+        weights_ahead, last_weights = _pushed(weights, last_weights, push), weights
         parts, value = steps[1](weights_ahead, ahead[1])
         if trace and not value <= trace[-1]:
             if not push:  # a plain sweep rises by rounding only
                 return Descent(Factors(best[0].T, best[1]), trace, True)
-            last = ahead = best
+            last_weights, last_parts = ahead = best
             push, ceiling, momentum = 0.0, momentum, momentum / 1.5
             continue
         trace.append(value)
         best = weights_ahead, parts
-        last, ahead = (weights, parts), (weights_ahead, _pushed(parts, last[1], push))
+        ahead, last_parts = (weights_ahead, _pushed(parts, last_parts, push)), parts
         if enough(trace):
             return Descent(Factors(best[0].T, best[1]), trace, True)
         if len(trace) >= plain_sweeps:
@@ -68,13 +70,19 @@ def alternate(
 
 
 def _pushed(new: Array, old: Array, push: float) -> Array:
-    """No entry is pushed all the way to zero, where a count's likelihood has a pole."""
     if not push:
         return new
-    ahead = new - old
-    ahead *= push
-    ahead += new
-    return np.asarray(np.maximum(ahead, 0.3 * new, out=ahead))
+    order: Literal["C", "F"] = "C" if new.flags.c_contiguous else "F"
+    now, before = (kernel_ready(side.ravel(order), float) for side in (new, old))
+    _push(now, before, push, ahead := np.empty(new.size))
+    return ahead.reshape(new.shape, order=order)
+
+
+@lean_kernel
+def _push(new: Array, old: Array, push: float, out: Array) -> None:
+    """No entry is pushed all the way to zero, where a count's likelihood has a pole."""
+    for i in range(len(out)):
+        out[i] = at_least(new[i] + push * (new[i] - old[i]), 0.3 * new[i])
 
 
 def least_squares_steps(

@@ -211,7 +211,7 @@ class BestRankNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
             reset=reset,
             accept_sparse="csr",
             dtype="numeric",
-            ensure_all_finite="allow-nan",
+            ensure_all_finite=False,  # `rows_of` looks, on all threads
         )
         return rows_of(X.astype(np.uint8) if X.dtype == bool else X, entry_weights)
 

@@ -47,14 +47,20 @@ def weigh(
         values[proposal.rank] = descent.trace[-1] + charge
         return descent.factors
 
-    near = factors
-    for _ in range(min(_BELOW, factors.rank - max(n_fixed, 1))):
+    def smaller(near: Factors) -> Factors:
         proposal = moves.reductions(observed, noise, near, n_fixed, 1)[0][1]
-        near = tried(lifted(observed, noise, proposal, n_fixed))
-    near = factors
-    for _ in range(min(_ABOVE, min(observed.shape) - factors.rank)):
-        rest = leftover(observed, noise, near, 1, rng)
-        near = tried(moves.added(observed, noise, near, rest, 1))
+        return lifted(observed, noise, proposal, n_fixed)
+
+    def larger(near: Factors) -> Factors:
+        return moves.added(observed, noise, near, leftover(observed, noise, near, 1, rng), 1)
+
+    n_below = min(_BELOW, factors.rank - max(n_fixed, 1))
+    n_above = min(_ABOVE, min(observed.shape) - factors.rank)
+    for move, n_steps in ((smaller, n_below), (larger, n_above)):
+        near = factors
+        for _ in range(n_steps):
+            near = move(near)  # frees the last rank's factors before the descent
+            near = tried(near)
     ranks, objectives = np.transpose(sorted(values.items()))
     return Evidence(ranks.astype(int), objectives, _worth(objective, factors))
 

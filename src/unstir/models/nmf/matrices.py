@@ -8,8 +8,7 @@ from numpy.typing import DTypeLike
 from scipy import sparse
 
 from unstir.engine.arrays import Array, Matrix, kernel_ready
-from unstir.engine.blocks import map_blocks, map_items
-from unstir.engine.passes import even_blocks
+from unstir.engine.blocks import even_blocks, map_blocks, map_items
 
 BLOCK_ENTRIES = 1 << 19  # the most of a sparse matrix that one thread ever holds dense
 _CHUNK = 1 << 17  # entries that stay in the cache through a few operations
@@ -71,10 +70,13 @@ def mapped(matrix: Matrix, function: Callable[[Array], Array], dtype: DTypeLike)
     return with_entries(matrix, out)
 
 
+def is_finite(matrix: Matrix) -> bool:
+    values = stored(matrix)
+    return values.dtype.kind != "f" or bool(by_chunks(lambda x: np.isfinite(x).all(), values).all())
+
+
 def gaps_in(matrix: Matrix) -> Matrix:
     """Where the entries are NaN, stored like the matrix."""
-    if matrix.dtype.kind != "f":
-        return with_entries(matrix, np.zeros(matrix.size, bool))
     return mapped(matrix, np.isnan, bool)
 
 
@@ -93,7 +95,7 @@ def margins(
     def work(rows: slice) -> tuple[Array, Array]:
         block = matrix[rows]
         block = with_entries(block, function(stored(block).astype(float, copy=False)))
-        return block @ across, down[rows] @ block
+        return block.dot(across), block.T.dot(down[rows])  # `@` keeps the GIL for a short result
 
     entries = max(BLOCK_ENTRIES if sparse.issparse(matrix) else _CHUNK, 8 * n_columns)
     blocks = even_blocks(n_rows, entries * n_rows // max(matrix.size, 1))

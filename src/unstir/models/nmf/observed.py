@@ -9,6 +9,7 @@ from scipy import sparse
 from unstir.engine.arrays import Array, Matrix, dense
 from unstir.engine.blocks import map_items
 from unstir.engine.passes import evenly_spaced
+from unstir.engine.turned import is_sparse
 from unstir.errors import InputError
 from unstir.models.nmf.factors import Factors
 from unstir.models.nmf.matrices import by_chunks, canonical, mapped, margins, picked, stored
@@ -91,7 +92,7 @@ class Observed:
     def is_thin(self) -> bool:
         """Whether the matrix is sparse, and passes over it may skip the zeros."""
         values = self.rows.values
-        return sparse.issparse(values) and not self.rows.is_weighted and _is_thin(values)
+        return is_sparse(values) and not self.rows.is_weighted and _is_thin(values)
 
     @property
     def is_wide(self) -> bool:
@@ -192,7 +193,7 @@ def _sorted(is_used: Array, keys: Array) -> Array:
 
 
 def _is_thin(values: Matrix) -> bool:
-    if sparse.issparse(values):
+    if is_sparse(values):
         return bool(values.nnz < _THIN * np.prod(values.shape))
     return bool(np.mean(values[evenly_spaced(len(values), 32)] != 0) < _THIN)
 

@@ -8,10 +8,10 @@ from scipy import sparse
 from scipy.sparse.linalg import aslinearoperator
 
 from unstir.engine.arrays import Array, dense, kernel_ready
-from unstir.engine.blocks import map_items
+from unstir.engine.blocks import even_blocks, map_items
 from unstir.engine.families import Family
 from unstir.engine.jit import inline, lean_kernel
-from unstir.engine.passes import even_blocks, stored_rows
+from unstir.engine.passes import stored_rows
 from unstir.engine.products import precision
 from unstir.models.nmf.factors import Factors
 from unstir.models.nmf.matrices import BLOCK_ENTRIES

@@ -6,28 +6,33 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.utils import assert_all_finite
 
 from unstir.engine.arrays import Array, Matrix, dense
+from unstir.engine.blocks import even_blocks
 from unstir.engine.families import Family, Gaussian
-from unstir.engine.passes import even_blocks
 from unstir.engine.products import precision
 from unstir.engine.rows import RowFit, solve_rows
+from unstir.engine.turned import turned
 from unstir.errors import InputError
 from unstir.models.nmf.matrices import (
     BLOCK_ENTRIES,
     canonical,
     gaps_in,
+    is_finite,
     stored,
     transposed,
     with_entries,
 )
+
+_MOST_PLAIN = 1 << 22  # stored entries; up to here a transpose is not worth packing
 
 
 @dataclass(frozen=True)
 class Rows:
     """A matrix and the weights of its entries. Missing entries hold a finite stand-in."""
 
-    values: Matrix  # dense or CSR
+    values: Matrix  # dense, CSR or `Turned`
     given_weights: Array | None = None  # of the same shape, maybe a broadcast view
     missing: Matrix | None = None  # stored like the values
 
@@ -60,7 +65,8 @@ class Rows:
     def transposed(self) -> "Rows":
         weights = None if self.given_weights is None else self.given_weights.T
         missing = None if self.missing is None else transposed(self.missing)
-        return Rows(transposed(self.values), weights, missing)
+        is_packed = sparse.issparse(self.values) and self.values.nnz > _MOST_PLAIN
+        return Rows((turned if is_packed else transposed)(self.values), weights, missing)
 
     def below(self, weights: Array, parts: Array, noise: Family) -> Array:
         """Scale down the rows whose means reach the family's upper edge, which is a pole."""
@@ -90,6 +96,9 @@ def _weights_of(given: Array | None, missing: Matrix | None, rows: slice | Array
 def rows_of(matrix: Matrix, entry_weights: Array | None) -> Rows:
     """Find the missing entries: NaN, or of weight zero. They are blanked."""
     matrix = canonical(matrix)
+    if entry_weights is None and is_finite(matrix):
+        return Rows(matrix)
+    assert_all_finite(matrix, allow_nan=True, input_name="X")
     missing = gaps_in(matrix)
     if entry_weights is not None:
         entry_weights = _checked_weights(entry_weights, matrix.shape)
