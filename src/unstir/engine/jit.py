@@ -10,7 +10,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
-from numba.extending import register_jitable
+from numba.core.typing.templates import infer_global
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 
 _SOURCE_ROOT = Path(__file__).parents[2]
 _PROJECT_IMPORT = re.compile(rb"^from (unstir[\w.]*) import", re.MULTILINE)
+_callees: list[Any] = []  # numba holds them by weak references only
 # Not all of fastmath: likelihoods produce infinities, and NaN must stay detectable.
 OPTIONS: dict[str, Any] = {"fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy"}
 
@@ -34,12 +35,31 @@ def lean_kernel(function: Function) -> Function:
 
 def routine(function: Function) -> Function:
     """Make an allocation-free function callable from kernels. In Python it runs as written."""
-    return cast(Function, register_jitable(_nrt=False, **OPTIONS)(function))
+    return _callee(function, forceinline=False)
 
 
 def inline(function: Function) -> Function:
     """A `routine` that is always inlined, so that loops around it can be vectorised."""
-    return cast(Function, register_jitable(_nrt=False, forceinline=True, **OPTIONS)(function))
+    return _callee(function, forceinline=True)
+
+
+def _callee(function: Function, forceinline: bool) -> Function:
+    # Not `register_jitable`, which compiles it again for each caller whose options differ.
+    unwrapped = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
+    compiled = numba.njit(forceinline=forceinline, **unwrapped, **OPTIONS)(function)  # noqa: TID251
+    infer_global(function, _Callee(compiled))
+    _callees.append(compiled)
+    return function
+
+
+class _Callee(numba.types.Dispatcher):  # type: ignore[misc]
+    """Is compiled for the types of its arguments, and not for each constant among them."""
+
+    def get_call_type(self, context: Any, args: Any, kws: Any) -> Any:
+        return super().get_call_type(context, tuple(map(numba.types.unliteral, args)), kws)
+
+
+numba.extending.register_model(_Callee)(numba.extending.models.OpaqueModel)
 
 
 def _entry_point(function: Function, options: dict[str, Any]) -> Function:
