@@ -17,14 +17,13 @@ from unstir.gcms.pieces import by_window, find_pieces, without_repeats
 from unstir.gcms.pilots import refined
 from unstir.gcms.quantify import Compound, WindowResult, quantify
 from unstir.gcms.reading import read_run
-from unstir.gcms.run import Run
+from unstir.gcms.run import SCANS_PER_BLOCK, Run
 from unstir.gcms.survey import remove_skew, survey
 from unstir.gcms.windows import Calibration, cut_windows
 
 log = logging.getLogger(__name__)
 
 _FEWEST_SCANS = 10
-_SCANS_PER_BLOCK = 1000
 
 
 @dataclass(frozen=True)
@@ -111,7 +110,7 @@ def _nonnegative(run: Run) -> Array:
         return int(np.count_nonzero(run.intensities[scans] < 0))
 
     intensities = np.empty(run.intensities.shape)
-    if n_negative := sum(map_blocks(fill, len(intensities), _SCANS_PER_BLOCK)):
+    if n_negative := sum(map_blocks(fill, len(intensities), SCANS_PER_BLOCK)):
         log.warning("%s: %d negative intensities were taken as zero.", run.name, n_negative)
     return intensities
 

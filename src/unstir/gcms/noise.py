@@ -10,6 +10,7 @@ from unstir.engine.blocks import map_blocks
 from unstir.engine.jit import lean_kernel
 from unstir.engine.quadratic import minimise_quadratic, new_factor
 from unstir.engine.vector import at_least, at_most
+from unstir.gcms.run import SCANS_PER_BLOCK
 
 MEDIAN_SQUARE = 0.455  # of a standard normal
 LEAST_ERROR, MOST_ERROR = 0.008, 0.05
@@ -17,7 +18,6 @@ _LEAST_FLOOR = 0.5  # keeps a lone count from being infinitely surprising
 _MOST_FLOOR = 400
 _MOST_SAMPLED = 100_000
 _SPIKE_RATIO, _SPIKE_REACH = 30, 10
-_SCANS_PER_BLOCK = 1000
 
 
 class Scans(NamedTuple):
@@ -31,7 +31,7 @@ class Scans(NamedTuple):
     @classmethod
     def of(cls, intensities: Array) -> Self:
         table = np.empty((len(intensities), 4))
-        map_blocks(lambda s: _summarise(intensities[s], table[s]), len(table), _SCANS_PER_BLOCK)
+        map_blocks(lambda s: _summarise(intensities[s], table[s]), len(table), SCANS_PER_BLOCK)
         return cls(*table.T)
 
 
@@ -101,7 +101,7 @@ def _sampled(intensities: Array, scans: Scans) -> Array:
         chosen = cells[-n_before[block.start] % stride :: stride]
         return np.asarray(intensities.take(chosen + n_masses * np.arange(5)[:, None]))
 
-    return np.hstack(map_blocks(sample, len(n_before) - 1, _SCANS_PER_BLOCK))
+    return np.hstack(map_blocks(sample, len(n_before) - 1, SCANS_PER_BLOCK))
 
 
 def _variance_law(readings: Array, least: float) -> tuple[float, float]:

@@ -7,11 +7,13 @@ from typing import Self
 import numpy as np
 
 from unstir.engine.arrays import Array
+from unstir.engine.blocks import map_blocks
 from unstir.errors import InputError
 
 HIGHEST_MASS = 5000
 HIGHEST_INTENSITY = 1e30  # far above any detector's, and safe to square
 MOST_SCANS, MOST_READINGS = 1_000_000, 250_000_000
+SCANS_PER_BLOCK = 1000
 
 
 def check_run_size(name: object, n_scans: int, n_masses: int) -> None:
@@ -20,6 +22,16 @@ def check_run_size(name: object, n_scans: int, n_masses: int) -> None:
             f"{name} has {n_scans:,} scans of {n_masses:,} masses, over the limit of "
             f"{MOST_SCANS:,} scans or {MOST_READINGS:,} readings; export a part of it."
         )
+
+
+def extremes_of(intensities: Array) -> tuple[float, float]:
+    """The lowest and the highest reading; NaN if any is missing."""
+
+    def of_block(scans: slice) -> tuple[float, float]:
+        return intensities[scans].min(), intensities[scans].max()
+
+    found = np.array(map_blocks(of_block, len(intensities), SCANS_PER_BLOCK))
+    return found.min(), found.max()
 
 
 def _check_masses(name: str, mz: Array) -> None:
@@ -63,7 +75,7 @@ class Run:
         if not self.intensities.size:
             raise InputError(f"{self.name} holds no mass spectra.")
         check_run_size(self.name, *self.intensities.shape)
-        extremes = [self.intensities.min(), self.intensities.max(), *self.minutes[[0, -1]]]
+        extremes = [*extremes_of(self.intensities), *self.minutes[[0, -1]]]
         if not ((np.abs(extremes) < HIGHEST_INTENSITY).all() and np.isfinite(self.minutes).all()):
             raise InputError(f"{self.name} holds missing, infinite or absurdly large values.")
         for values, what in ((self.minutes, "retention time"), (self.masses, "m/z")):
@@ -76,7 +88,13 @@ class Run:
 
     @property
     def total_ion(self) -> Array:
-        return np.asarray(self.intensities.sum(axis=1))
+        return np.concatenate(
+            map_blocks(
+                lambda scans: self.intensities[scans].sum(axis=1),
+                len(self.minutes),
+                SCANS_PER_BLOCK,
+            )
+        )
 
     def named(self, name: str) -> Self:
         """Like `dataclasses.replace`, without checking every reading again."""

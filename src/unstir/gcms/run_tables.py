@@ -10,7 +10,7 @@ import pandas as pd
 
 from unstir.engine.arrays import Array
 from unstir.errors import InputError, listing
-from unstir.gcms.run import Run
+from unstir.gcms.run import Run, extremes_of
 from unstir.io.tables import read_numbers
 
 log = logging.getLogger(__name__)
@@ -35,7 +35,7 @@ def read_scan_table(path: Path) -> Run:
     values = table.to_numpy()[:, columns[0] : columns[-1] + 1]
     if len(columns) < values.shape[1]:
         values = values[:, columns - columns[0]]
-    if np.isnan(values.min()):
+    if np.isnan(extremes_of(values)[0]):
         values = np.where(np.isnan(values), 0, values)
     if (np.diff(minutes) < 0).any():
         minutes, values = np.sort(minutes), values[np.argsort(minutes)]

@@ -74,7 +74,7 @@ def shape_table() -> ShapeTable:
     return ShapeTable(table, np.array([z[np.flatnonzero(curve)[[0, -1]]] for curve in table]))
 
 
-@kernel
+@lru_cache(512)
 def no_curves(n_scans: int) -> Profiles:
     return Profiles(np.zeros((0, n_scans)), np.zeros((0, 3, n_scans)), np.zeros((0, 2), np.int64))
 

@@ -67,12 +67,14 @@ def _split_plain_numbers(
     path: Path, text: str, layout: Layout, numeric: list[int]
 ) -> tuple[list[str], Array]:
     pieces = list(_pieces(text, layout))
+
+    def most_rows(piece: slice) -> int:
+        # `str.count` is several times slower, and keeps the GIL.
+        content = np.frombuffer(text[piece].encode(), np.uint8)
+        return min(int(np.count_nonzero(content == ord("\n"))), len(content) // layout.width) + 1
+
     # Each piece fills its own part of one array, with room for the most rows that it can hold.
-    room = [
-        min(text.count("\n", p.start, p.stop), (p.stop - p.start) // layout.width) + 1
-        for p in pieces
-    ]
-    starts = np.cumsum([0, *room])
+    starts = np.cumsum([0, *map_items(most_rows, pieces)])
     values = np.empty((starts[-1], len(numeric)))
 
     def fill(i: int) -> tuple[list[str], int]:
