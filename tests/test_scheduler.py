@@ -5,6 +5,7 @@ import os
 import socket
 import sys
 
+import dask.base
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,7 +13,7 @@ from distributed import Client, LocalCluster, WorkerPlugin, get_task_stream
 from scipy import sparse
 
 from unstir import BestRankNMF, InputError, cytometry, spatial, use_scheduler
-from unstir.engine.scheduler import map_anywhere
+from unstir.engine.scheduler import inputs_unchanged, map_anywhere
 
 
 @pytest.fixture(scope="module")
@@ -44,10 +45,12 @@ def test_a_slide_gives_the_local_result(client, tmp_path, on_disk):
 
 
 @pytest.mark.parametrize(
-    ("family", "form"), [("poisson", "gaps"), ("gaussian", "dense"), ("gaussian", "sparse")]
+    ("family", "form"),
+    [("poisson", "gaps"), ("poisson", "sparse"), ("gaussian", "dense"), ("gaussian", "sparse")],
 )
 def test_an_nmf_gives_the_local_result(client, monkeypatch, family, form):
     monkeypatch.setattr("unstir.engine.passes._FEWEST_BLOCKS_TO_SEND", 2)
+    monkeypatch.setattr("unstir.models.nmf.weighted_rows._MOST_PLAIN", 0)
     if family == "gaussian":
         monkeypatch.setattr("unstir.engine.products._WORK_PER_BLOCK", 4_000_000)
     rng = np.random.default_rng(0)
@@ -59,6 +62,26 @@ def test_an_nmf_gives_the_local_result(client, monkeypatch, family, form):
     remote, n_tasks = tasks_run(client, lambda: model.fit(counts).components_)
     assert n_tasks >= 2 * model.n_iter_
     np.testing.assert_array_equal(remote, local)
+
+
+def test_a_matrix_is_hashed_once_and_a_changed_one_is_sent_again(client, monkeypatch):
+    hashed, tokenize = [], dask.base.tokenize
+    matrix = np.zeros((4, 2))
+
+    def counting(*values, **options):
+        hashed.extend(value for value in values if value is matrix)
+        return tokenize(*values, **options)
+
+    def sums():
+        return map_anywhere(lambda data, row: data[0][row].sum(), (matrix, None), [0, 1])
+
+    monkeypatch.setattr("dask.base.tokenize", counting)
+    with use_scheduler(client):
+        with inputs_unchanged():
+            assert sums() == sums() == [0, 0]
+        assert len(hashed) == 1
+        matrix += 1
+        assert sums() == [2, 2]
 
 
 def test_a_cytometry_cohort_gives_the_local_result(client, tmp_path, monkeypatch):

@@ -5,6 +5,7 @@ import pickle
 import anndata
 import h5py
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.io
 from scipy import sparse
@@ -37,6 +38,29 @@ def test_an_index_outside_the_matrix_is_refused(tmp_path):
     for read in (read_h5ad, lambda path: open_anndata(path).X[:5]):
         with pytest.raises(InputError, match="points outside"):
             read(path)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "factor a.h5ad",
+        "cluster a.h5ad",
+        "niches a.h5ad",
+        "deconvolve a.h5ad",
+        "expression shares.csv --slide a.h5ad --genes g1,g2",
+    ],
+)
+def test_no_command_trusts_a_files_indices(tmp_path, monkeypatch, run_command, command):
+    monkeypatch.chdir(tmp_path)
+    data = anndata.AnnData(sparse.csr_matrix(COUNTS), layers={"presence": COUNTS > 0})
+    data.obs_names, data.var_names = "s" + data.obs_names, "g" + data.var_names
+    data.write_h5ad("a.h5ad")
+    pd.DataFrame({"A": 0.25, "B": 0.75}, data.obs_names).to_csv("shares.csv")
+    with h5py.File("a.h5ad", "r+") as file:
+        file["X/indices"][-1] = 2 * 10**9
+    status, message = run_command(*command.split(), "-o", "out")
+    assert status == 1
+    assert "a.h5ad is damaged" in message
 
 
 def write_10x(folder, prefix, counts):

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from unstir import use_threads
 from unstir.errors import InputError
 from unstir.io.output import write_table
 from unstir.io.tables import numeric_columns, read_numbers, read_table
@@ -167,3 +168,25 @@ def test_columns_of_text_can_be_skipped(tmp_path, name):
     assert numbers.attrs["text_columns"] == ["donor", "remark"]
     with pytest.raises(InputError, match="holds '3o'"):
         read_numbers(saved(tmp_path, frame.to_csv().replace("30.0", "3o")), skip_text=True)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_parquet_of_any_number_type_reads_as_pandas_has_it(tmp_path, threads):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.integers(0, 99, (50, 40))).rename(columns=str)
+    frame = frame.astype({"1": "float32", "2": "Int64", "20": "uint8", "39": bool})
+    frame.loc[7, "2"] = None
+    frame.to_parquet(tmp_path / "t.parquet", row_group_size=16)
+    with use_threads(threads):
+        numbers = read_numbers(tmp_path / "t.parquet")
+        named = read_numbers(tmp_path / "t.parquet", row_names=True)
+    np.testing.assert_array_equal(numbers, frame.to_numpy(float, na_value=np.nan))
+    assert (list(numbers.columns), numbers.index[-1]) == (list(frame.columns), "50")
+    np.testing.assert_array_equal(named, numbers.iloc[:, 1:])
+    assert list(named.index) == list(frame["0"].astype(str))
+
+
+def test_the_levels_of_a_parquet_index_are_joined(tmp_path):
+    rows = pd.MultiIndex.from_product([["a", "b"], [1, 2]])
+    CLEAN.set_axis(rows).to_parquet(tmp_path / "t.parquet")
+    assert list(read_numbers(tmp_path / "t.parquet").index) == ["a / 1", "a / 2", "b / 1", "b / 2"]

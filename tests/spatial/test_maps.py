@@ -52,6 +52,32 @@ def test_only_small_holes_are_filled(layout):
     assert not Tissue(rest, 0).covers(points[one + two]).any()
 
 
+@pytest.mark.parametrize(("filled", "stretch"), [(1, 1), (4, 1), (1, 4)])
+@pytest.mark.parametrize("jitter", [0, 0.05, 1])
+def test_tiles_give_the_tissue_of_one_triangulation(monkeypatch, jitter, filled, stretch):
+    rng = np.random.default_rng(0)
+    points = np.mgrid[:900, :10].reshape(2, -1).T + rng.normal(0, jitter, (9000, 2))
+    points = points[(rng.random(9000) > 0.05) & (np.abs(points[:, 0] - 170) > 15)] * [1, stretch]
+    places = rng.uniform(-2, points.max(axis=0) + 2, (20_000, 2))
+    whole = Tissue(points, filled)
+    monkeypatch.setattr("unstir.spatial.outline._TILE_SPOTS", 300)
+    tiled = Tissue(points, filled)
+    (one,) = whole._tiles.values()
+    triangle = one._mesh.find_simplex(places)
+    is_near = KDTree(points).query(places)[0] < 0.501 * whole.pitch
+    expected = is_near | ((triangle >= 0) & one.solid[triangle])
+    assert len(tiled._tiles) > 1
+    np.testing.assert_array_equal(whole.covers(places), expected)
+    assert np.mean(tiled.covers(places) != expected) < 1e-3
+    np.testing.assert_array_equal(tiled.pieces, whole.pieces)
+
+
+def test_spots_that_share_a_position_count_as_one():
+    corners = np.array([[0, 0], [4, 0], [2, 3.0]])
+    tissue = Tissue(np.tile(corners, (3, 1)))
+    assert tissue.covers(np.vstack([0.9 * corners + 0.1, [[2, -0.5]]])).tolist() == [1, 1, 1, 0]
+
+
 def test_visium_indices_count_as_true_distances():
     indices = np.column_stack([2 * COLUMN + ROW % 2, ROW]) * 1.0
     true = indices * [1, np.sqrt(3)]

@@ -3,6 +3,7 @@
 import logging
 import threading
 import warnings
+import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
@@ -30,6 +31,7 @@ class _Cluster:
     def __init__(self, client: Any) -> None:
         self.client = client
         self._resident: OrderedDict[str, Any] = OrderedDict()
+        self.tokens: dict[int, str] | None = None  # of arrays by their id, while they cannot change
 
     def send(self, value: Any, key: str | None = None) -> Any:
         # As a task and not by `scatter`, so that the scheduler can remake it when a worker dies.
@@ -40,11 +42,22 @@ class _Cluster:
     def keep(self, value: Any) -> Any:
         from dask.base import tokenize
 
-        key = f"unstir-input-{tokenize(value)}"
+        parts = value if isinstance(value, tuple) else (value,)
+        key = f"unstir-input-{tokenize(type(value), *map(self._token, parts))}"
         self._resident[key] = self._resident.pop(key, None) or self.send(value, key)
         if len(self._resident) > _MOST_RESIDENT:
             self._resident.popitem(last=False)
         return self._resident[key]
+
+    def _token(self, part: Any) -> str:
+        from dask.base import tokenize
+
+        if self.tokens is None or not hasattr(part, "shape"):
+            return str(tokenize(part))
+        if id(part) not in self.tokens:
+            self.tokens[id(part)] = tokenize(part)
+            weakref.finalize(part, self.tokens.pop, id(part))
+        return self.tokens[id(part)]
 
 
 class _Held:
@@ -82,6 +95,16 @@ def use_scheduler(scheduler: Any) -> Iterator[None]:
             except (OSError, ValueError) as error:
                 raise InputError(f"No Dask scheduler answers at {scheduler}.") from error
         stack.callback(_cluster.reset, _cluster.set(_Cluster(client)))
+        yield
+
+
+@contextmanager
+def inputs_unchanged() -> Iterator[None]:
+    """A promise that lets a cluster know a matrix again without hashing it for every pass."""
+    with ExitStack() as stack:
+        if cluster := _cluster.get():
+            stack.callback(setattr, cluster, "tokens", cluster.tokens)
+            cluster.tokens = {}
         yield
 
 

@@ -14,7 +14,6 @@ from unstir.engine.arrays import Array, Matrix
 from unstir.errors import InputError, listing
 from unstir.factor.tables import read_measurements
 from unstir.io.anndata_files import open_anndata
-from unstir.io.compressed_rows import check_indices
 from unstir.io.files import file_kind, read_bytes, reading
 from unstir.io.matrix_market import has_10x_names, read_10x, read_market
 from unstir.io.on_disk import RowsOnDisk
@@ -57,9 +56,7 @@ def labelled(data: Any, layer: str | None = None, source: object = "The matrix")
             raise InputError(f"{source} has columns that are not numeric: {text}.")
         data, rows, columns = data.to_numpy(float, na_value=np.nan), data.index, data.columns
     check_shape(getattr(data, "shape", ()), source)
-    values = data[:] if isinstance(data, RowsOnDisk) else data
-    if isinstance(data, RowsOnDisk) and sparse.issparse(values):
-        check_indices(values, data.path)
+    values = data.whole() if isinstance(data, RowsOnDisk) else data
     values = values if sparse.issparse(values) else np.asarray(unmasked(values))
     if values.ndim != 2 or values.dtype.kind not in "biuf" or not min(values.shape):
         raise InputError(

@@ -2,6 +2,7 @@
 
 import io
 import warnings
+from collections.abc import Collection
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -65,8 +66,11 @@ class _Overflowing:
         return len(whole)
 
 
-def open_anndata(path: Path) -> Any:
-    """An .h5ad file or a zarr store, with the attributes of an AnnData but its matrices on disk."""
+def open_anndata(path: Path, tables: Collection[str] = ()) -> Any:
+    """An .h5ad file or a zarr store, with the attributes of an AnnData but its matrices on disk.
+
+    Of `obsm` and `obsp`, it has what describes the layout, and the `tables`.
+    """
     import anndata
 
     with reading(path, "AnnData"), warnings.catch_warnings():
@@ -82,8 +86,9 @@ def open_anndata(path: Path) -> Any:
             known = kind in ("array", "csr_matrix", "csc_matrix")
             return RowsOnDisk(path, stored, (len(obs), n_columns)) if known else None
 
-        def spatial(slot: str) -> dict[str, Any]:
-            return {key: read(store[slot][key]) for key in store.get(slot, ()) if "spatial" in key}
+        def wanted(slot: str) -> dict[str, Any]:
+            keys = (key for key in store.get(slot, ()) if "spatial" in key or key in tables)
+            return {key: read(store[slot][key]) for key in keys}
 
         raw = None
         if "raw/var" in store:
@@ -93,7 +98,7 @@ def open_anndata(path: Path) -> Any:
         if "uns/spatialdata_attrs" in store:
             uns["spatialdata_attrs"] = read(store["uns/spatialdata_attrs"])
         layers = {name: matrix(store["layers"][name]) for name in store.get("layers", ())}
-        slots = {"obsm": spatial("obsm"), "obsp": spatial("obsp"), "layers": layers, "uns": uns}
+        slots = {"obsm": wanted("obsm"), "obsp": wanted("obsp"), "layers": layers, "uns": uns}
         for graph in filter(sparse.issparse, slots["obsp"].values()):
             check_indices(graph, path)
         return SimpleNamespace(X=matrix(store.get("X")), obs=obs, var=var, raw=raw, **slots)

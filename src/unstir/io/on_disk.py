@@ -9,7 +9,7 @@ import numpy as np
 
 from unstir.engine.arrays import Array, Matrix
 from unstir.errors import InputError
-from unstir.io.compressed_rows import CompressedRows, transposed
+from unstir.io.compressed_rows import CompressedRows, check_indices, transposed
 from unstir.io.files import reading
 from unstir.io.limits import ALWAYS_UNPACKED, check_expansion
 
@@ -61,6 +61,13 @@ class RowsOnDisk:
                 self._source, self._is_by_columns = transposed(self._source, self.path), False
         with reading(self.path, "a matrix"):
             return self._source[slice(*rows.indices(self.shape[0])[:2])]
+
+    def whole(self) -> Matrix:
+        """All rows, fit to be handed to scipy."""
+        matrix = self[:]
+        if isinstance(self._source, CompressedRows):
+            check_indices(matrix, self.path)
+        return matrix
 
     def first_values(self) -> Array:
         """Enough to tell counts from other values, without turning the matrix."""

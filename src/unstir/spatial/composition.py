@@ -3,6 +3,7 @@
 import logging
 import os
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -10,11 +11,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from unstir.engine.arrays import Array
+from unstir.engine.arrays import Array, dense
 from unstir.engine.rows import proportions_of
 from unstir.errors import InputError, listing
-from unstir.io.anndata_files import read_h5ad
+from unstir.io.anndata_files import open_anndata
 from unstir.io.files import file_kind
+from unstir.io.on_disk import RowsOnDisk
 from unstir.spatial.counts import Counts
 from unstir.spatial.from_anndata import SECTION_COLUMNS, axes_of, slide_of
 from unstir.spatial.from_table import read_counts
@@ -33,7 +35,7 @@ class Composition:
     proportions: pd.DataFrame
     layout: Slide
 
-    @property
+    @cached_property
     def is_known(self) -> Array:
         return np.asarray(self.proportions.notna().all(axis=1))
 
@@ -67,8 +69,8 @@ def load_composition(source: Any, coordinates: Any = None) -> Composition:
         path = Path(source).expanduser()
         if path.is_dir() and not (path := path / "deconvolution.h5ad").exists():
             raise InputError(f"{source} has no {path.name}; give the file of proportions itself.")
-        name = str(path)
-        source = read_h5ad(path) if file_kind(path) == ".h5ad" else read_counts(path)
+        name, is_anndata = str(path), file_kind(path) == ".h5ad"
+        source = open_anndata(path, ["proportions"]) if is_anndata else read_counts(path)
     points = sections = None
     if isinstance(source, Deconvolution):
         table, points, sections = source.proportions, source.coordinates, source.sections
@@ -79,8 +81,10 @@ def load_composition(source: Any, coordinates: Any = None) -> Composition:
             points, sections = slide.coordinates, slide.sections
             if "proportions_section" in source.obs:
                 sections = source.obs["proportions_section"].to_numpy(str)
-        elif "presence" in source.layers:
-            table, points = source.to_df(), source.obsm.get("spatial")
+        elif "presence" in source.layers and source.X is not None:
+            values = source.X.whole() if isinstance(source.X, RowsOnDisk) else source.X[:]
+            table = pd.DataFrame(dense(values), source.obs.index, source.var.index)
+            points = source.obsm.get("spatial")
             sections = source.obs["section"].to_numpy(str) if "section" in source.obs else None
         else:
             raise InputError(f"{name} has no obsm['proportions']; deconvolve it first.")

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import sparse
 
 from unstir.engine.arrays import Array, Matrix
-from unstir.engine.blocks import map_items, use_threads
+from unstir.engine.blocks import use_threads
 from unstir.engine.rows import proportions_of
 from unstir.errors import InputError
 from unstir.spatial.composition import Composition, load_composition
@@ -137,7 +137,7 @@ def _mixture(
     numbers = [n_niches] if n_niches else list(range(1, min(MOST_NICHES, len(rows) // 10 + 1) + 1))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # too many components converge slowly, and lose anyway
-        fits = map_items(fit, numbers)
+        fits = list(map(fit, numbers))  # too small to gain from threads
     # The blur all but fixes a niche's shape, so it pays for one width and not a whole covariance.
     refund = (rows.shape[1] * (rows.shape[1] + 1) / 2 - 1) * np.log(len(rows))
     scores = [mixture.icl(rows, None, blur) - refund * mixture.n_components for mixture in fits]

@@ -1,15 +1,24 @@
 """The tissue that a set of spots covers, with its holes and separate pieces."""
 
+from itertools import pairwise, product
+
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import Delaunay, KDTree, QhullError
 
 from unstir.engine.arrays import Array
+from unstir.engine.blocks import map_items
+
+_TILE_SPOTS = 10_000
+_MOST_STEPS = 200  # only guards against cycling among triangles without area
 
 
 class Tissue:
     """The small triangles between spots, and a disc around each spot. Any layout will do.
+
+    Many spots are triangulated in tiles, each with a margin that holds any small triangle or hole
+    that reaches into it.
 
     Attributes
     ----------
@@ -22,45 +31,119 @@ class Tissue:
     def __init__(self, points: Array, largest_filled_hole: int = 1) -> None:
         self.tree = KDTree(points, balanced_tree=False)
         probes = points[:: len(points) // 5000 + 1]
-        distances = self.tree.query(probes, min(3, len(points)))[0].reshape(len(probes), -1)
-        self.pitch = float(np.median(distances[:, -1]))
-        try:
-            self._mesh = Delaunay(points)
-        except QhullError:  # the spots lie on a line
-            self._mesh, self.pieces = None, np.zeros(len(points), int)
-            return
-        self._solid = _solid_triangles(self._mesh, largest_filled_hole)
-        corners = self._mesh.simplices[self._solid]
-        self.pieces = _components(corners.ravel(), np.roll(corners, 1, axis=1).ravel(), len(points))
-        self._mesh.find_simplex(points[:1])  # builds its tables before threads share it
+        distances = self.tree.query(probes, min(5, len(points)))[0].reshape(len(probes), -1)
+        self.pitch = float(np.median(distances[:, :3][:, -1]))
+        self._reach = self.pitch  # no tissue is farther from a spot
+        low, usual, high = np.quantile(distances[:, -1], [0.25, 0.5, 0.75])
+        expected = 1.1 * usual + 4 * (high - low)  # the radius of the largest small triangle
+        while True:
+            self._cuts, self._tiles = _tiled(points, 1.5 * (largest_filled_hole + 3) * expected)
+            tiles = list(self._tiles.values())
+            if not tiles:  # the spots lie on a line
+                self.pieces = np.zeros(len(points), int)
+                return
+            largest = _largest_small(np.concatenate([tile.radius[tile.is_own] for tile in tiles]))
+            if largest <= expected or not any(map(len, self._cuts)):
+                break
+            expected = 1.2 * largest
+        area = float(np.median(np.concatenate([tile.area[tile.is_own] for tile in tiles])))
+        links = map_items(lambda tile: tile.fill(largest, area, largest_filled_hole), tiles)
+        ends, other_ends = np.hstack(links)
+        self.pieces = _components(ends, other_ends, len(points))
+        self._reach = max(self._reach, *(tile.radius[tile.solid].max(initial=0) for tile in tiles))
 
     def covers(self, places: Array) -> Array:
-        inside = self.tree.query(places, distance_upper_bound=self.pitch * 0.501)[0] < np.inf
-        if self._mesh is not None:
-            triangle = self._mesh.find_simplex(places[~inside], tol=1e-9)
-            inside[~inside] = (triangle >= 0) & self._solid[triangle]
+        distances, nearest = self.tree.query(places, distance_upper_bound=1.01 * self._reach)
+        inside = distances < 0.501 * self.pitch
+        rest = np.flatnonzero(~inside & (distances < np.inf))
+        column, row = (np.searchsorted(cuts, places[rest, i]) for i, cuts in enumerate(self._cuts))
+        numbers = column * (len(self._cuts[1]) + 1) + row
+        for number in self._tiles.keys() & np.unique(numbers).tolist():
+            here = rest[numbers == number]
+            inside[here] = self._tiles[number].covers(places[here], nearest[here])
         return np.asarray(inside)
 
 
-def _solid_triangles(mesh: Delaunay, largest_filled_hole: int) -> Array:
-    a, b, c = mesh.points[mesh.simplices].transpose(1, 0, 2) @ [1, 1j]
-    area = np.abs(((b - a).conj() * (c - a)).imag) / 2
-    radius = np.abs((a - b) * (b - c) * (c - a)) / (4 * area + 1e-300)
+class _Tile:
+    """The triangles among some `spots`. Its own are those whose centre lies within the `box`."""
+
+    def __init__(self, points: Array, spots: Array, box: Array) -> None:
+        self._spots, self._mesh = spots, Delaunay(points[spots])
+        self._corners = self._mesh.points @ [1, 1j]
+        self._triangle_at = self._mesh.vertex_to_simplex.copy()
+        repeated, triangle, _ = self._mesh.coplanar.T  # these spots are no corners
+        self._triangle_at[repeated] = triangle
+        a, b, c = self._corners[self._mesh.simplices.T]
+        self.area = np.abs(((b - a).conj() * (c - a)).imag) / 2
+        self.radius = np.abs((a - b) * (b - c) * (c - a)) / (4 * self.area + 1e-300)
+        self.is_own = _within(self._mesh.points[self._mesh.simplices].mean(axis=1), box)
+        self._is_own_spot = _within(self._mesh.points, box)
+
+    def fill(self, largest_radius: float, usual_area: float, largest_filled_hole: int) -> Array:
+        """Find the solid triangles, and return pairs of spots that they join, as two rows."""
+        solid, mesh = self.radius <= largest_radius, self._mesh
+        outside = len(solid)
+        own, other = np.repeat(np.arange(outside), 3), mesh.neighbors.ravel() % (outside + 1)
+        is_open = np.append(~solid, True)
+        joined = is_open[own] & is_open[other]
+        gap = _components(own[joined], other[joined], outside + 1)
+        # By Pick's theorem, each missing spot adds the area of two triangles.
+        missing = np.bincount(gap[:-1], self.area / usual_area - 1) / 2
+        is_filled = (gap[:-1] != gap[-1]) & (missing[gap[:-1]] < largest_filled_hole + 0.5)
+        self.solid = solid | is_filled
+        corners = mesh.simplices[self.solid & self._is_own_spot[mesh.simplices].any(axis=1)]
+        return np.asarray(self._spots[np.array([corners[:, :2].ravel(), corners[:, 1:].ravel()])])
+
+    def covers(self, places: Array, nearest: Array) -> Array:
+        """Walk from the `nearest` spots. `find_simplex` would first build tables, on one thread."""
+        mesh, targets = self._mesh, places @ [1, 1j]
+        starts = np.searchsorted(self._spots, nearest).clip(max=len(self._spots) - 1)
+        triangle, walking = self._triangle_at[starts], np.arange(len(places))
+        for _ in range(_MOST_STEPS):
+            rays = self._corners[mesh.simplices[triangle[walking]]] - targets[walking, None]
+            # Corners run anticlockwise, so an area is negative if the place is beyond that side.
+            areas = (rays[:, [1, 2, 0]].conj() * rays[:, [2, 0, 1]]).imag
+            is_beyond = areas.min(axis=1) < -1e-9 * np.abs(areas).sum(axis=1)
+            walking, side = walking[is_beyond], areas.argmin(axis=1)[is_beyond]
+            triangle[walking] = mesh.neighbors[triangle[walking], side]
+            if not len(walking := walking[triangle[walking] >= 0]):
+                break
+        return np.asarray((triangle >= 0) & self.solid[triangle])
+
+
+def _tiled(points: Array, margin: float) -> tuple[list[Array], dict[int, _Tile]]:
+    """Where each axis is cut, and the tiles that have triangles, numbered column by column."""
+    most = int(np.sqrt(len(points) / _TILE_SPOTS))
+    counts = (int(min(most, np.ptp(axis) / (6 * margin + 1e-300))) for axis in points.T)
+    cuts = [
+        np.quantile(axis, np.arange(1, n) / n) for axis, n in zip(points.T, counts, strict=True)
+    ]
+    across, down = (np.array(list(pairwise([-np.inf, *axis, np.inf]))) for axis in cuts)
+    wider = np.array([-margin, margin])
+    columns = [np.flatnonzero(_within(points[:, :1], span[None] + wider)) for span in across]
+
+    def tile_at(place: tuple[int, int]) -> _Tile | None:
+        spots, box = columns[place[0]], np.array([across[place[0]], down[place[1]]])
+        spots = spots[_within(points[spots], box + wider)]
+        try:
+            return _Tile(points, spots, box) if len(spots) else None
+        except QhullError:
+            return None
+
+    tiles = map_items(tile_at, list(product(range(len(across)), range(len(down)))))
+    return cuts, {number: tile for number, tile in enumerate(tiles) if tile}
+
+
+def _within(places: Array, box: Array) -> Array:
+    """`box` has a row for each axis, with its two ends."""
+    return np.asarray(((places > box[:, 0]) & (places <= box[:, 1])).all(axis=1))
+
+
+def _largest_small(radii: Array) -> float:
     # On a grid, one missing spot leaves circles 1.41 times the usual or more. Irregular layouts
     # leave larger ones by chance.
-    low, usual, high = np.quantile(radius, [0.25, 0.5, 0.75])
-    solid = radius <= 1.35 * usual + 3 * min(high - low, 2 * (usual - low))
-
-    outside = len(solid)
-    own, other = np.repeat(np.arange(outside), 3), mesh.neighbors.ravel() % (outside + 1)
-    is_open = np.append(~solid, True)
-    joined = is_open[own] & is_open[other]
-    gap = _components(own[joined], other[joined], outside + 1)
-    # By Pick's theorem, each missing spot adds the area of two triangles.
-    missing = np.bincount(gap[:-1], area / np.median(area) - 1) / 2
-    return np.asarray(
-        solid | ((gap[:-1] != gap[-1]) & (missing[gap[:-1]] < largest_filled_hole + 0.5))
-    )
+    low, usual, high = np.quantile(radii, [0.25, 0.5, 0.75])
+    return float(1.35 * usual + 3 * min(high - low, 2 * (usual - low)))
 
 
 def _components(ends: Array, other_ends: Array, n: int) -> Array:

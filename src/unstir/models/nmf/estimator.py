@@ -17,6 +17,7 @@ from unstir.engine.criteria import price
 from unstir.engine.families import Family, Poisson, QuasiPoisson, family_named
 from unstir.engine.products import precision
 from unstir.engine.rows import BestSubset
+from unstir.engine.scheduler import inputs_unchanged
 from unstir.errors import InputError
 from unstir.models.nmf.descent import Objective
 from unstir.models.nmf.evidence import Evidence, weigh
@@ -173,7 +174,7 @@ class BestRankNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         """
         check_is_fitted(self)
         rows = self._rows(X, entry_weights, reset=False)
-        with use_threads():
+        with use_threads(), inputs_unchanged():
             observed, n_fixed = self._observed(rows), self._price.n_fixed
             varying = self.components_ @ observed.background == 0
             W = self._weights(rows) if W is None else _factor(W, "W", 0, observed.given_shape[0])
@@ -301,7 +302,7 @@ class BestRankNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         return None if W is None and H is None else given_start(observed, noise, W, H, fixed)
 
     def _fit(self, rows: Rows, W: Array | None, H: Array | None) -> Array:
-        with use_threads():
+        with use_threads(), inputs_unchanged():
             observed = self._observed(rows)
             choice, fixed = self._choice(observed), self._fixed()[:, observed.used_columns]
             start = self._start(observed, choice.first, W, H, fixed)
