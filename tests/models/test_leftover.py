@@ -27,7 +27,9 @@ def test_residuals_that_skip_the_zeros_are_the_plain_ones_at_rank_one():
     thin, plain = (kind(observed, Poisson(), level) for kind in (ThinResiduals, Residuals))
     np.testing.assert_allclose(thin[0] @ np.eye(observed.shape[1]), plain[0], atol=1e-4)
     _, flipped, total = thin.with_flipped(0, np.ones(thin.most_entries, np.float32))
-    assert [total, (flipped**2).sum()] == pytest.approx([(plain[0] ** 2).sum()] * 2, rel=1e-4)
+    assert [total, ((flipped @ np.eye(observed.shape[1])) ** 2).sum()] == pytest.approx(
+        [(plain[0] ** 2).sum()] * 2, rel=1e-4
+    )
 
 
 @pytest.mark.parametrize("shape", [(700, 600), (300, 100), (60, 900)])

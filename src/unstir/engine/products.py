@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 from scipy import linalg
 
-from unstir.engine.arrays import Array, Matrix, kernel_ready
+from unstir.engine.arrays import Array, Matrix, aligned_zeros, kernel_ready
 from unstir.engine.jit import lean_kernel
 from unstir.engine.passes import map_pass, stored_rows
 from unstir.engine.turned import is_sparse
@@ -72,7 +72,8 @@ def _with_product(
 ) -> None:
     """`store` the result of `finish` on each block of rows of `matrix @ thin`."""
     n_rows, width = matrix.shape[0], thin.shape[1]
-    whole = np.zeros((len(thin), -(-width // 8) * 8), precision(matrix))  # whole vectors are faster
+    # Whole vectors are faster.
+    whole = aligned_zeros((len(thin), -(-width // 8) * 8), precision(matrix))
     whole[:, :width] = thin
 
     def work(matrix: Matrix, rows: slice) -> Result:
@@ -96,8 +97,14 @@ def _product(matrix: Matrix, rows: slice, thin: Array) -> Array:
 @lean_kernel
 def _sparse_times(values: Array, columns: Array, starts: Array, thin: Array, out: Array) -> None:
     for i in range(len(out)):
-        target = out[i]
-        for j in range(starts[i], starts[i + 1]):
+        target, first, end = out[i], starts[i], starts[i + 1]
+        for j in range(first, end - 3, 4):  # four entries a pass, as each waits for the last store
+            p, q = thin[np.uint32(columns[j])], thin[np.uint32(columns[j + 1])]
+            r, s = thin[np.uint32(columns[j + 2])], thin[np.uint32(columns[j + 3])]
+            a, b, c, d = values[j], values[j + 1], values[j + 2], values[j + 3]
+            for k in range(len(target)):
+                target[k] += a * p[k] + b * q[k] + c * r[k] + d * s[k]
+        for j in range(end - (end - first) % 4, end):
             source, value = thin[np.uint32(columns[j])], values[j]
             for k in range(len(target)):
                 target[k] += value * source[k]

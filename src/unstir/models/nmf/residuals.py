@@ -1,20 +1,19 @@
 """A fit's residuals in standard deviations of the noise, by blocks of rows."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import aslinearoperator
 
 from unstir.engine.arrays import Array, dense, kernel_ready
 from unstir.engine.blocks import even_blocks, map_items
 from unstir.engine.families import Family
 from unstir.engine.jit import inline, lean_kernel
 from unstir.engine.passes import stored_rows
-from unstir.engine.products import precision
+from unstir.engine.products import precision, times
 from unstir.models.nmf.factors import Factors
-from unstir.models.nmf.matrices import BLOCK_ENTRIES
+from unstir.models.nmf.matrices import BLOCK_ENTRIES, with_entries
 from unstir.models.nmf.noise import steadied
 from unstir.models.nmf.observed import Observed
 
@@ -105,7 +104,8 @@ class ThinResiduals(Residuals):
     def __init__(self, observed: Observed, noise: Family, factors: Factors) -> None:
         level = observed.row_level.mean()
         by_column = noise.variance(level * observed.column_level) / noise.variance(level)
-        self._per_spread = noise.variance(observed.row_level) ** -0.5, by_column**-0.5
+        by_row = noise.variance(observed.row_level)
+        self._per_spread = [(side**-0.5).astype(np.float32) for side in (by_row, by_column)]
         self._columns = kernel_ready(factors.parts.T, np.float32)
         super().__init__(observed, noise, factors)
 
@@ -123,7 +123,7 @@ class ThinResiduals(Residuals):
         total = seen + float(np.vdot(left.T @ left, right.T @ right) - fitted @ fitted)
         plain = _difference(*pieces)
         stored.data *= signs[: stored.nnz] * np.float32(np.sqrt(max(total, 0) / (seen + 1e-30)))
-        return plain, stored, total
+        return plain, _Difference(stored, left[:, :0], right[:, :0]), total
 
     def _blocks(self) -> list[slice]:
         values = self._observed.rows.values
@@ -153,14 +153,31 @@ class ThinResiduals(Residuals):
         stored = sparse.csr_array(
             (residuals, columns, starts.astype(np.int32)), (len(weights), len(across))
         )
-        left = weights * (down * self.down[rows]).astype(np.float32)[:, None]
-        right = self._columns * (across * self.across).astype(np.float32)[:, None]
+        left = weights * (down * self.down[rows])[:, None]
+        right = self._columns * (across * self.across)[:, None]
         return stored, fitted, left, right
 
 
-def _difference(stored: Any, fitted: Array, left: Array, right: Array) -> Any:
-    values = sparse.csr_array((stored.data + fitted, stored.indices, stored.indptr), stored.shape)
-    return aslinearoperator(values) - aslinearoperator(left) @ aslinearoperator(right.T)
+class _Difference(NamedTuple):
+    """`stored - left @ right.T`, which can only be multiplied."""
+
+    stored: Any
+    left: Array
+    right: Array
+
+    @property
+    def T(self) -> "_Difference":
+        return _Difference(self.stored.T, self.right, self.left)
+
+    def __matmul__(self, thin: Array) -> Array:
+        product = times(self.stored, thin) if self.stored.format == "csr" else self.stored @ thin
+        if self.left.size:
+            product -= self.left @ self.right.T.dot(thin)
+        return np.asarray(product)
+
+
+def _difference(stored: Any, fitted: Array, left: Array, right: Array) -> _Difference:
+    return _Difference(with_entries(stored, stored.data + fitted), left, right)
 
 
 def residuals_of(observed: Observed, noise: Family, factors: Factors) -> Residuals:
@@ -207,12 +224,16 @@ def _standardise_stored(
 ) -> None:
     (values, columns, starts), (down, across, slack) = block, per_spread
     for i in range(len(starts) - 1):
-        weights = factors[0][i]
-        for entry in range(starts[i], starts[i + 1]):
-            j = np.uint32(columns[entry])
-            parts, mean = factors[1][j], np.float32(0)
+        own = slice(starts[i], starts[i + 1])
+        weights, counts, places = factors[0][i], values[own], columns[own]
+        residuals, means = out[0][own], out[1][own]
+        for entry in range(len(places)):
+            parts, mean = factors[1][np.uint32(places[entry])], np.float32(0)
             for k in range(len(weights)):
                 mean += weights[k] * parts[k]
+            means[entry] = mean
+        for entry in range(len(places)):  # apart from the sums, so that it vectorises
+            j = np.uint32(places[entry])
             scale, damped = down[i] * across[j], damping[0][i] * damping[1][j]
-            out[0][entry] = _drawn_in(values[entry] - mean, scale, slack) * damped
-            out[1][entry] = mean * scale * damped
+            residuals[entry] = _drawn_in(counts[entry] - means[entry], scale, slack) * damped
+            means[entry] *= scale * damped
