@@ -59,7 +59,7 @@ def _options(
 
 def main(arguments: list[str] | None = None) -> None:
     # Imports make many objects and little garbage; looking for it would slow every short run.
-    gc.set_threshold(200_000)
+    gc.set_threshold(1_000_000)
     atexit.register(gc.freeze)
     with exit_on_error():
         app(arguments, prog_name="unstir")
