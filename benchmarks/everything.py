@@ -3,7 +3,8 @@
     python benchmarks/everything.py FOLDER [--only COMMAND...] [--cold] [--peers PYTHON...]
 
 The large input is ten times the medium one. Each row has the command's wall time, its stages and
-peak memory, and the warm Python call on two threads and on one; each is the best of --repeats.
+peak memory, and the warm Python call on two threads; each is the best of --repeats. The gain of the
+second thread is the median, and the quartiles, over --pairs of calls on two threads and on one.
 --cold adds the first run ever, from an empty kernel cache. --peers runs the side-by-side scripts,
 each with the first of these interpreters that has its peer: flashdeconv, flowsom or PyMassSpec.
 """
@@ -58,7 +59,9 @@ def write_input(command, scale):
         cytometry.simulate_sample(50_000 * scale, seed=21).write_fcs("events.fcs")
 
 
-def time_in_python(command, repeats):
+def time_in_python(command, pairs):
+    import numpy as np
+
     import unstir
     from unstir import cytometry, factor, gcms, spatial
 
@@ -84,10 +87,11 @@ def time_in_python(command, repeats):
     }[command]
     call()
     seconds = {2: [], 1: []}
-    for threads in [2, 1] * repeats:  # in turns, so that a busy spell hits both
+    for threads in [2, 1] * pairs:  # in turns, so that a busy spell hits both
         with unstir.use_threads(threads):
             seconds[threads].append(timeit.timeit(call, number=1))
-    print(*map(min, seconds.values()))
+    gains = np.quantile(np.divide(seconds[1], seconds[2]), [0.25, 0.5, 0.75])
+    print(min(seconds[2]), min(seconds[1]), *gains)
 
 
 def timed(arguments, folder, environment=None):
@@ -126,10 +130,10 @@ def report(command, size, options):
         return seconds, memory, json.loads((folder / command / "run.json").read_text())["seconds"]
 
     seconds, memory, stages = min((once() for _ in range(options.repeats)), key=lambda run: run[0])
-    two, one = map(float, in_child("time", folder, command, options.repeats).split())
+    two, one, low, gain, high = map(float, in_child("time", folder, command, options.pairs).split())
     print(
         f"{command:10} {size:6} {seconds:5.1f} s {memory:5.0f} MB | Python {two:5.2f} s, "
-        f"one thread {one / two:.2f} times that | {stages}",
+        f"{one:5.2f} s on one thread, gain {gain:.2f} ({low:.2f} to {high:.2f}) | {stages}",
         flush=True,
     )
     if options.cold and size == "small":
@@ -156,6 +160,7 @@ def main():
     parser.add_argument("--only", choices=COMMANDS, nargs="+", default=COMMANDS)
     parser.add_argument("--sizes", choices=SCALES, nargs="*", default=SCALES)
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--pairs", type=int, default=9)
     parser.add_argument("--cold", action="store_true")
     parser.add_argument("--peers", metavar="PYTHON", nargs="*")
     options = parser.parse_args()
