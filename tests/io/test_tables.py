@@ -6,8 +6,10 @@ import pytest
 
 from unstir import use_threads
 from unstir.errors import InputError
+from unstir.factor.tables import read_measurements
 from unstir.io.output import write_table
-from unstir.io.tables import numeric_columns, read_numbers, read_table
+from unstir.io.tables import numeric_columns, read_mixed, read_numbers, read_table
+from unstir.spatial.from_table import read_counts
 
 CLEAN = pd.DataFrame(
     [[1.5, 0, 1200.25], [2, 30, 4], [0.125, 6, 7], [8, 9, 10]],
@@ -156,18 +158,25 @@ def test_damaged_tables_parse_or_get_our_error(tmp_path):
     assert 100 < refused < 700
 
 
+def mostly_text(names, numbers):
+    return numbers < 0.5
+
+
 @pytest.mark.parametrize("name", ["t.csv", "semicolons.csv", "t.parquet"])
-def test_columns_of_text_can_be_skipped(tmp_path, name):
+def test_columns_of_text_can_be_set_apart(tmp_path, name):
     frame, path = CLEAN.assign(remark=[None, "checked", None, None]), tmp_path / name
     frame.insert(1, "donor", ["a", "b", "7", "d"])
     if name == "t.parquet":
         frame.to_parquet(path)
     else:
         frame.to_csv(path, **({} if name == "t.csv" else {"sep": ";", "decimal": ","}))
-    assert_clean(numbers := read_numbers(path, skip_text=True))
-    assert numbers.attrs["text_columns"] == ["donor", "remark"]
+    numbers, text, has_row_names = read_mixed(path, mostly_text)
+    assert_clean(numbers)
+    assert has_row_names
+    assert text.to_dict("list") == {"donor": [*"ab7d"], "remark": ["", "checked", "", ""]}
+    assert list(text.index) == list(CLEAN.index)
     with pytest.raises(InputError, match="holds '3o'"):
-        read_numbers(saved(tmp_path, frame.to_csv().replace("30.0", "3o")), skip_text=True)
+        read_mixed(saved(tmp_path, frame.to_csv().replace("30.0", "3o")), mostly_text)
 
 
 @pytest.mark.parametrize("threads", [1, 2])
@@ -190,3 +199,13 @@ def test_the_levels_of_a_parquet_index_are_joined(tmp_path):
     rows = pd.MultiIndex.from_product([["a", "b"], [1, 2]])
     CLEAN.set_axis(rows).to_parquet(tmp_path / "t.parquet")
     assert list(read_numbers(tmp_path / "t.parquet").index) == ["a / 1", "a / 2", "b / 1", "b / 2"]
+
+
+@pytest.mark.parametrize("read", [read_counts, lambda path: read_measurements(path, None)])
+def test_totals_are_left_out_beside_a_column_of_text(tmp_path, read):
+    values = np.random.default_rng(0).poisson(3, (5, 30))
+    frame = pd.DataFrame(values, [*"abcde"], np.arange(400, 460, 2))
+    frame.loc["Total"] = frame.sum()
+    table = read(saved(tmp_path, frame.assign(kind=[*"xyxyx", ""]).to_csv()))
+    assert list(table.index) == [*"abcde"]
+    np.testing.assert_array_equal(table.select_dtypes("number"), values)

@@ -10,7 +10,7 @@ from unstir.engine.arrays import dense
 from unstir.errors import InputError, listing
 from unstir.io.anndata_files import read_h5ad
 from unstir.io.files import file_kind
-from unstir.io.tables import read_numbers
+from unstir.io.tables import read_mixed
 
 log = logging.getLogger(__name__)
 
@@ -29,8 +29,8 @@ def _numeric(path: Path) -> pd.DataFrame:
         if data.X is None:
             raise InputError(f"{path} holds no matrix X.")
         return pd.DataFrame(dense(data.X), columns=data.var_names)
-    table = read_numbers(path, skip_text=True)
-    if names := table.attrs.get("text_columns"):
+    table, text, _ = read_mixed(path, lambda _, numbers: numbers < 0.5)
+    if len(names := text.columns):
         log.info("Columns of text in %s were left out: %s.", path, listing(names))
     return table
 

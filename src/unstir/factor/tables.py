@@ -2,6 +2,7 @@
 
 import logging
 import re
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from unstir.engine.arrays import Array
 from unstir.errors import InputError, listing
 from unstir.io.files import file_kind
 from unstir.io.numbers import looks_numeric
-from unstir.io.tables import counted, numeric_columns, read_numbers, read_table
+from unstir.io.tables import counted, read_mixed, read_numbers
 
 log = logging.getLogger(__name__)
 
@@ -31,15 +32,14 @@ def read_measurements(path: Path, row_names: bool | None) -> pd.DataFrame:
     try:
         table = read_numbers(path, row_names=row_names)
     except InputError:
-        text = read_table(path)
-        is_spectrum = _spectral_columns(text.columns)
-        if not (~is_spectrum[1:]).any():
+        read = partial(read_mixed, path, lambda names, _: ~_spectral_columns(names), header=True)
+        table, described, _ = read(row_names=True)
+        if looks_numeric(str(table.index.name)):  # the first column is a part of the spectrum
+            table, described, _ = read(row_names=False)
+        if not described.shape[1]:
             raise
-        has_names = row_names is not False and not is_spectrum[0]
-        rows = pd.Index(text.iloc[:, 0]) if has_names else counted(len(text))
-        table = pd.DataFrame(np.nan, rows, text.columns)
-        table.loc[:, is_spectrum] = numeric_columns(text.loc[:, is_spectrum], path)
-        return _without_descriptions(table.iloc[:, int(has_names) :], path)
+        _warn_of_descriptions(described.columns, path)
+        return table.set_axis(counted(len(table))) if row_names is False else table
     header = None
     has_names = not table.index.equals(counted(len(table)))
     places = counted(table.shape[1] + has_names)[int(has_names) :]  # the names without a header
@@ -81,12 +81,16 @@ def _without_descriptions(table: pd.DataFrame, path: Path) -> pd.DataFrame:
     is_spectrum = _spectral_columns(table.columns)
     if is_spectrum.all():
         return table
+    _warn_of_descriptions(table.columns[~is_spectrum], path)
+    return table.loc[:, is_spectrum]
+
+
+def _warn_of_descriptions(names: pd.Index, path: Path) -> None:
     log.warning(
         "%s: the columns %s were left out, as all others are headed by numbers.",
         path,
-        listing(table.columns[~is_spectrum]),
+        listing(names),
     )
-    return table.loc[:, is_spectrum]
 
 
 def _is_ordered(values: Array) -> bool:

@@ -16,7 +16,7 @@ from unstir.io.files import reading
 from unstir.io.layout import Layout
 from unstir.io.numbers import MISSING, looks_numeric, parse_numbers
 
-_JUDGED_ROWS = 200
+_GLANCED_ROWS, _JUDGED_ROWS = 10, 200
 _PIECE_CHARACTERS = 1 << 21
 _PER_COLUMN = 1000  # characters at least, as Arrow has a cost for each column of each piece
 
@@ -29,43 +29,45 @@ def split_text(path: Path, text: str, layout: Layout) -> pa.Table:
         return pa.concat_tables(map_items(split, list(_pieces(text, layout))))
 
 
-def text_columns(path: Path, text: str, layout: Layout) -> Array:
-    """For each column, whether its first cells are mostly text."""
+def shares_of_numbers(path: Path, text: str, layout: Layout) -> Array:
+    """For each column, the share of numbers among its first filled cells; 1 if there are none."""
 
-    def is_text(column: pa.ChunkedArray) -> bool:
+    def share(column: pa.ChunkedArray) -> float:
+        if all(map(looks_numeric, column[:_GLANCED_ROWS].to_pylist())):
+            return 1.0
         filled = [cell for x in column.to_pylist() if (cell := x.strip()) not in MISSING]
-        return 2 * sum(map(looks_numeric, filled)) < len(filled)
+        return sum(map(looks_numeric, filled)) / len(filled) if filled else 1.0
 
     with reading(path, "a table"):
         head = _split(path, text[next(_pieces(text, layout))], layout)[:_JUDGED_ROWS]
-    return np.array([is_text(column) for column in head.columns])
+    return np.array([share(column) for column in head.columns])
 
 
 def split_numbers(
     path: Path, text: str, layout: Layout, numeric: list[int], names: list[str]
-) -> tuple[list[str], Array]:
-    """The first column, unless it is among the `numeric` ones, and the values of those."""
+) -> tuple[pa.Table, Array]:
+    """The columns that are not `numeric`, as text, and the values of those that are."""
+    others = sorted({*range(layout.width)} - {*numeric})
     if layout.delimiter != ";":  # there, 1.234 may mean 1234
         try:
-            return _split_plain_numbers(path, text, layout, numeric)
+            return _split_plain_numbers(path, text, layout, numeric, others)
         except pa.ArrowInvalid:
             pass  # some cell is not a plain number, so look at each one
     table = split_text(path, text, layout)
-    rows = table[0].to_pylist() if numeric[0] else []
 
     def where(cell: int) -> str:
         column, row = divmod(cell, len(table))
-        name = repr(rows[row]) if rows else row + 1
+        name = repr(table[0][row].as_py()) if numeric[0] else row + 1
         return f"{path}: row {name}, column {names[numeric[column]]!r}"
 
     cells = pa.concat_arrays([part for j in numeric for part in table[j].chunks])
-    values = parse_numbers(cells, layout.delimiter, where)
-    return rows, np.ascontiguousarray(values.reshape(len(numeric), len(table)).T)
+    values = parse_numbers(cells, layout.delimiter, where).reshape(len(numeric), len(table))
+    return table.select(others), np.ascontiguousarray(values.T)
 
 
 def _split_plain_numbers(
-    path: Path, text: str, layout: Layout, numeric: list[int]
-) -> tuple[list[str], Array]:
+    path: Path, text: str, layout: Layout, numeric: list[int], others: list[int]
+) -> tuple[pa.Table, Array]:
     pieces = list(_pieces(text, layout))
 
     def most_rows(piece: slice) -> int:
@@ -77,18 +79,17 @@ def _split_plain_numbers(
     starts = np.cumsum([0, *map_items(most_rows, pieces)])
     values = np.empty((starts[-1], len(numeric)))
 
-    def fill(i: int) -> tuple[list[str], int]:
+    def fill(i: int) -> tuple[pa.Table, int]:
         table = _split(path, text[pieces[i]], layout, numeric)
         copy_floats(table.select(numeric), values[starts[i] :])
-        return table[0].to_pylist() if numeric[0] else [], len(table)
+        return table.select(others), len(table)
 
-    rows, n_rows = [], 0
-    for start, (names, n) in zip(starts, map_items(fill, range(len(pieces))), strict=False):
+    (tables, lengths), n_rows = zip(*map_items(fill, range(len(pieces))), strict=True), 0
+    for start, n in zip(starts, lengths, strict=False):
         if start > n_rows:
             values[n_rows : n_rows + n] = values[start : start + n]
-        rows += names
         n_rows += n
-    return rows, values[:n_rows]
+    return pa.concat_tables(tables), values[:n_rows]
 
 
 def copy_floats(table: pa.Table, out: Array) -> None:

@@ -4,8 +4,9 @@ import logging
 import re
 import unicodedata
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ import pyarrow as pa
 
 from unstir.engine.arrays import Array
 from unstir.errors import InputError
-from unstir.io.cells import split_numbers, split_text, text_columns
+from unstir.io.cells import shares_of_numbers, split_numbers, split_text
 from unstir.io.files import file_kind, read_text, reading
 from unstir.io.layout import Layout, find_delimiter, find_layout
 from unstir.io.limits import check_size
@@ -24,6 +25,17 @@ log = logging.getLogger(__name__)
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 _SPREADSHEET_GUARD = re.compile(r"^'(?=[=+\-@])")
+
+# Takes the columns' names, and the share of numbers in each. Returns which are to be kept as text.
+TextRule = Callable[[pd.Index, Array], Array]
+
+
+class Mixed(NamedTuple):
+    """A table's columns of numbers and of text, under the same rows."""
+
+    numbers: pd.DataFrame
+    text: pd.DataFrame
+    has_row_names: bool
 
 
 def read_table(path: Path, *, header: bool | None = True) -> pd.DataFrame:
@@ -36,10 +48,10 @@ def read_table(path: Path, *, header: bool | None = True) -> pd.DataFrame:
         stored = ParquetTable(path)
         frame = stored.frame(stored.names)
         frame = frame if isinstance(frame.index, pd.RangeIndex) else frame.reset_index()
-        return frame.astype("string").fillna("").astype(object)
+        return _as_text(frame)
     text, layout = _locate(path, header)
     table = split_text(path, text, layout)
-    frame = pd.DataFrame({j: _clean(column.to_pylist()) for j, column in enumerate(table.columns)})
+    frame = pd.DataFrame(dict(enumerate(map(_cleaned, table.columns))))
     filled = (frame != "").to_numpy()
     frame.columns = _column_names(layout)
     frame = frame.loc[filled.any(axis=1), filled.any(axis=0) | _is_named(layout)]
@@ -59,30 +71,34 @@ def numeric_columns(table: pd.DataFrame, path: Path) -> Array:
 
 
 def read_numbers(
-    path: Path,
-    *,
-    row_names: bool | None = None,
-    header: bool | None = None,
-    skip_text: bool = False,
+    path: Path, *, row_names: bool | None = None, header: bool | None = None
 ) -> pd.DataFrame:
     """Read a table of numbers as floats, NaN where missing, with text for row and column names.
 
     By default the first column holds row names if it is text or has no heading; rows without
-    names are called "1", "2" and so on. `header` is as for `read_table`. With `skip_text`, other
-    columns that are mostly text are no error: they are left out, and named in
-    `attrs["text_columns"]`.
+    names are called "1", "2" and so on. `header` is as for `read_table`.
     """
+    return read_mixed(path, None, row_names=row_names, header=header).numbers
+
+
+def read_mixed(
+    path: Path, rule: TextRule | None, *, row_names: bool | None = None, header: bool | None = None
+) -> Mixed:
+    """Like `read_numbers`, but the columns that the `rule` picks may hold anything."""
     if file_kind(path) == ".parquet":
-        return _parquet_numbers(path, row_names, skip_text)
+        return _mixed_parquet(path, rule, row_names)
     text, layout = _locate(path, header)
     if row_names is None:
         row_names = layout.first_column_is_text or layout.names[:1] == [""]
-    names = _column_names(layout)
-    is_text = text_columns(path, text, layout) if skip_text else np.zeros(layout.width, bool)
-    numeric = [j for j in range(row_names, layout.width) if not is_text[j]]
-    if not numeric:
+    names = pd.Index(_column_names(layout))
+    is_text = np.zeros(layout.width, bool)
+    if rule:
+        is_text |= rule(names, shares_of_numbers(path, text, layout))
+    is_text[0] |= row_names
+    if is_text.all():
         raise InputError(f"{path} has names but no column of numbers.")
-    rows, values = split_numbers(path, text, layout, numeric, names)
+    numeric = np.flatnonzero(~is_text).tolist()
+    others, values = split_numbers(path, text, layout, numeric, list(names))
     kept_columns = _is_named(layout)[numeric]
     if not kept_columns.all() and len(values):
         kept_columns |= ~np.isnan(np.fmax.reduce(values))
@@ -90,11 +106,14 @@ def read_numbers(
         values = values[:, kept_columns]
     if not values.size:
         raise InputError(f"{path} holds no rows of numbers.")
-    index = pd.Index(_clean(rows), name=names[0] or None) if row_names else counted(len(values))
-    frame = pd.DataFrame(values, index, pd.Index(names)[numeric][kept_columns], copy=False)
-    if skip_text:
-        frame.attrs["text_columns"] = [names[j] for j in np.flatnonzero(is_text) if j >= row_names]
-    return _without_total(frame, path)
+    cells = list(map(_cleaned, others.columns))
+    rows = pd.Index(cells.pop(0), name=names[0] or None) if row_names else counted(len(values))
+    numbers = pd.DataFrame(values, rows, names[numeric][kept_columns], copy=False)
+    numbers = _without_total(numbers, path)
+    described = pd.DataFrame(dict(enumerate(cells)), rows).set_axis(
+        names[is_text][int(row_names) :], axis=1
+    )
+    return Mixed(numbers, described.iloc[: len(numbers)], row_names)
 
 
 def _locate(path: Path, header: bool | None) -> tuple[str, Layout]:
@@ -136,26 +155,32 @@ def _workbook_as_text(path: Path) -> str:
     return str(sheets[name].to_csv(header=False, index=False, lineterminator="\n"))
 
 
-def _parquet_numbers(path: Path, row_names: bool | None, skip_text: bool) -> pd.DataFrame:
+def _mixed_parquet(path: Path, rule: TextRule | None, row_names: bool | None) -> Mixed:
     stored = ParquetTable(path)
-    is_text, first = dict(zip(stored.names, stored.is_text, strict=True)), stored.names[:1]
-    rows = stored.frame([]).index
+    names, is_number, rows = (
+        pd.Index(stored.names),
+        ~np.array(stored.is_text, bool),
+        stored.frame([]).index,
+    )
+    is_text = rule(names, is_number * 1.0) if rule else np.zeros(len(names), bool)
+    has_names, first = True, 0
     if isinstance(rows, pd.MultiIndex):
         rows = pd.Index([" / ".join(map(str, levels)) for levels in rows])
     elif not isinstance(rows, pd.RangeIndex):
         rows = rows.astype(str)
-    elif first and (row_names or (row_names is None and is_text[first[0]])):
-        rows = pd.Index(stored.frame(first).iloc[:, 0].astype(str))
-        del is_text[first[0]]
+    elif len(names) and (row_names or (row_names is None and not is_number[0])):
+        rows, first = pd.Index(stored.frame(stored.names[:1]).iloc[:, 0].astype(str)), 1
     else:
-        rows = counted(stored.n_rows)
-    text, numeric = ([name for name in is_text if is_text[name] is kind] for kind in (True, False))
-    if text and not (skip_text and numeric):
-        raise InputError(f"{path}: column {text[0]!r} is not numeric.")
-    frame = pd.DataFrame(stored.floats(numeric), rows, numeric, copy=False)
-    if skip_text:
-        frame.attrs["text_columns"] = text
-    return frame
+        rows, has_names = counted(stored.n_rows), False
+    names, is_number, is_text = names[first:], is_number[first:], is_text[first:]
+    if len(stray := names[~is_number & (~is_text | is_text.all())]):
+        raise InputError(f"{path}: column {stray[0]!r} is not numeric.")
+    numbers = pd.DataFrame(stored.floats(list(names[~is_text])), rows, names[~is_text], copy=False)
+    return Mixed(numbers, _as_text(stored.frame(list(names[is_text]))).set_axis(rows), has_names)
+
+
+def _as_text(frame: pd.DataFrame) -> pd.DataFrame:
+    return frame.astype("string").fillna("").astype(object)
 
 
 def _without_total(frame: pd.DataFrame, path: Path) -> pd.DataFrame:
@@ -166,6 +191,14 @@ def _without_total(frame: pd.DataFrame, path: Path) -> pd.DataFrame:
             log.warning("%s ends in a row of totals, which was left out.", path)
             return frame.iloc[:-1]
     return frame
+
+
+def _cleaned(column: pa.ChunkedArray) -> Array:
+    """Each distinct cell is cleaned once, as labels repeat."""
+    coded = column.cast(pa.large_string()).combine_chunks().dictionary_encode()
+    return np.asarray(
+        np.array(_clean(coded.dictionary.to_pylist()), object)[coded.indices.to_numpy()]
+    )
 
 
 def _clean(cells: Iterable[str]) -> list[str]:

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -9,9 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from unstir.errors import InputError, listing
-from unstir.io.numbers import MISSING, looks_numeric
-from unstir.io.tables import numeric_columns, read_numbers, read_table
+from unstir.errors import listing
+from unstir.io.tables import read_mixed
 from unstir.spatial.counts import table_counts
 from unstir.spatial.from_anndata import GENE_COLUMN
 
@@ -22,36 +22,17 @@ _NAMES_HEADING = r"((cell|spot|bin|entity|gene|entrez)s?[ _.]?)?(ids?)?|barcodes
 
 def read_counts(path: Path) -> pd.DataFrame:
     """Floats, but for columns that hold no number at all."""
-    try:
-        table = read_numbers(path, header=True)
-    except InputError:
-        if (table := _with_text_columns(path)) is None:
-            raise
-        return table
-    if table.index.name is None and _heads_names(table.columns[0]):  # ids that are numbers
-        return read_numbers(path, header=True, row_names=True)
-    return table
-
-
-def _heads_names(heading: str) -> bool:
-    return re.fullmatch(_NAMES_HEADING, heading, re.IGNORECASE) is not None
-
-
-def _with_text_columns(path: Path) -> pd.DataFrame | None:
-    table = read_table(path)
-    head = table.head(200).to_numpy().T
-    is_text = np.array(
-        [bool(set(cells) - set(MISSING)) and not any(map(looks_numeric, cells)) for cells in head]
-    )
-    is_text[0] |= _heads_names(table.columns[0])
-    if is_text.all() or not is_text[1:].any():
-        return None
-    text, numbers = table.loc[:, is_text], table.loc[:, ~is_text]
-    numbers = pd.DataFrame(numeric_columns(numbers, path), columns=numbers.columns)
-    rows = pd.RangeIndex(1, len(table) + 1).astype(str)
-    if is_text[0] or text.iloc[:, 0].is_unique:
+    read = partial(read_mixed, path, lambda _, numbers: numbers == 0, header=True)
+    numbers, text, has_names = read()
+    if not has_names and re.fullmatch(_NAMES_HEADING, numbers.columns[0], re.IGNORECASE):
+        numbers, text, has_names = read(row_names=True)  # ids that are numbers
+    if not text.shape[1]:
+        return numbers
+    rows = numbers.index
+    if not has_names and text.iloc[:, 0].is_unique:
         rows, text = pd.Index(text.iloc[:, 0]), text.iloc[:, 1:]
-    return pd.concat([text, numbers], axis=1).set_axis(rows)
+    text.index = numbers.index = rows
+    return pd.concat([text, numbers], axis=1)
 
 
 def from_table(table: pd.DataFrame, source: str) -> Any:
