@@ -209,3 +209,26 @@ def test_totals_are_left_out_beside_a_column_of_text(tmp_path, read):
     table = read(saved(tmp_path, frame.assign(kind=[*"xyxyx", ""]).to_csv()))
     assert list(table.index) == [*"abcde"]
     np.testing.assert_array_equal(table.select_dtypes("number"), values)
+
+
+@pytest.mark.parametrize(
+    ("early", "late", "expected"),
+    [
+        ("1,5", "1,234", 1.234),
+        ("1.5", "1.234", 1.234),
+        ("1,5", "1.234,5", 1234.5),
+        ("1.5", "1,234", 1234),
+        ("15", "2,5", 2.5),
+        ("15", "1e3", 1000),
+        ("15", "1.234", "may mark"),
+        ("15", "1,234", "may mark"),
+        ("1,5", "1.234", "may mark"),
+    ],
+)
+def test_a_late_cell_is_read_under_the_mark_of_the_whole_table(tmp_path, early, late, expected):
+    path = saved(tmp_path, "name;a;b\n" + f"x.1;{early};7\n" * 300 + f"last;{late};7\n")
+    if isinstance(expected, str):
+        with pytest.raises(InputError, match=f"row 'last', column 'a'.*{expected}"):
+            read_numbers(path)
+    else:
+        assert list(read_numbers(path)["a"].iloc[-2:]) == [float(early.replace(",", ".")), expected]

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,10 @@ from unstir.engine.blocks import map_items
 from unstir.errors import InputError
 from unstir.io.files import reading
 from unstir.io.layout import Layout
-from unstir.io.numbers import MISSING, looks_numeric, parse_numbers
+from unstir.io.numbers import MISSING, decimal_mark, looks_numeric, parse_numbers
 
 _GLANCED_ROWS, _JUDGED_ROWS = 10, 200
+_NO_MARK = "\x01"  # so that only whole numbers pass
 _PIECE_CHARACTERS = 1 << 21
 _PER_COLUMN = 1000  # characters at least, as Arrow has a cost for each column of each piece
 
@@ -38,9 +40,7 @@ def shares_of_numbers(path: Path, text: str, layout: Layout) -> Array:
         filled = [cell for x in column.to_pylist() if (cell := x.strip()) not in MISSING]
         return sum(map(looks_numeric, filled)) / len(filled) if filled else 1.0
 
-    with reading(path, "a table"):
-        head = _split(path, text[next(_pieces(text, layout))], layout)[:_JUDGED_ROWS]
-    return np.array([share(column) for column in head.columns])
+    return np.array([share(column) for column in _head(path, text, layout).columns])
 
 
 def split_numbers(
@@ -48,11 +48,9 @@ def split_numbers(
 ) -> tuple[pa.Table, Array]:
     """The columns that are not `numeric`, as text, and the values of those that are."""
     others = sorted({*range(layout.width)} - {*numeric})
-    if layout.delimiter != ";":  # there, 1.234 may mean 1234
-        try:
-            return _split_plain_numbers(path, text, layout, numeric, others)
-        except pa.ArrowInvalid:
-            pass  # some cell is not a plain number, so look at each one
+    for mark in _likely_marks(path, text, layout, numeric):
+        with suppress(pa.ArrowInvalid):  # some cell is not a plain number, so look at each one
+            return _split_plain_numbers(path, text, layout, numeric, others, mark)
     table = split_text(path, text, layout)
 
     def where(cell: int) -> str:
@@ -60,13 +58,33 @@ def split_numbers(
         name = repr(table[0][row].as_py()) if numeric[0] else row + 1
         return f"{path}: row {name}, column {names[numeric[column]]!r}"
 
-    cells = pa.concat_arrays([part for j in numeric for part in table[j].chunks])
-    values = parse_numbers(cells, layout.delimiter, where).reshape(len(numeric), len(table))
-    return table.select(others), np.ascontiguousarray(values.T)
+    values = parse_numbers(_cells_of(table, numeric), layout.delimiter, where)
+    return table.select(others), np.ascontiguousarray(values.reshape(len(numeric), len(table)).T)
+
+
+def _likely_marks(path: Path, text: str, layout: Layout, numeric: list[int]) -> Iterator[str]:
+    """Decimal marks such that, if all cells are plain numbers under one, no other is possible."""
+    is_doubtful = layout.delimiter == ";"  # there, 1.234 may mean 1234
+    if not is_doubtful:
+        yield "."
+    mark = decimal_mark(_cells_of(_head(path, text, layout), numeric))
+    if is_doubtful or mark == ",":
+        yield mark or _NO_MARK
+
+
+def _head(path: Path, text: str, layout: Layout) -> pa.Table:
+    with reading(path, "a table"):
+        return _split(path, text[next(_pieces(text, layout))], layout)[:_JUDGED_ROWS]
+
+
+def _cells_of(table: pa.Table, columns: list[int]) -> pa.Array:
+    return pa.chunked_array(
+        [part for j in columns for part in table[j].chunks], pa.string()
+    ).combine_chunks()
 
 
 def _split_plain_numbers(
-    path: Path, text: str, layout: Layout, numeric: list[int], others: list[int]
+    path: Path, text: str, layout: Layout, numeric: list[int], others: list[int], mark: str
 ) -> tuple[pa.Table, Array]:
     pieces = list(_pieces(text, layout))
 
@@ -80,7 +98,7 @@ def _split_plain_numbers(
     values = np.empty((starts[-1], len(numeric)))
 
     def fill(i: int) -> tuple[pa.Table, int]:
-        table = _split(path, text[pieces[i]], layout, numeric)
+        table = _split(path, text[pieces[i]], layout, numeric, mark)
         copy_floats(table.select(numeric), values[starts[i] :])
         return table.select(others), len(table)
 
@@ -114,7 +132,9 @@ def _pieces(text: str, layout: Layout) -> Iterator[slice]:
     yield slice(start, len(text))
 
 
-def _split(path: Path, piece: str, layout: Layout, numeric: Iterable[int] = ()) -> pa.Table:
+def _split(
+    path: Path, piece: str, layout: Layout, numeric: Iterable[int] = (), mark: str = "."
+) -> pa.Table:
     """The `numeric` columns as floats, and the others as text."""
     ragged: list[Any] = []
 
@@ -138,7 +158,7 @@ def _split(path: Path, piece: str, layout: Layout, numeric: Iterable[int] = ()) 
             newlines_in_values=b'"' in body,
             invalid_row_handler=on_ragged,
         ),
-        pyarrow.csv.ConvertOptions(column_types=types, null_values=MISSING),
+        pyarrow.csv.ConvertOptions(column_types=types, null_values=MISSING, decimal_point=mark),
     )
     if ragged:
         raise InputError(

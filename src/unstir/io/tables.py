@@ -126,7 +126,7 @@ def _locate(path: Path, header: bool | None) -> tuple[str, Layout]:
         with reading(path, "a table"):
             delimiter = find_delimiter(text)
     if delimiter == " ":
-        text = re.sub(r" +", " ", re.sub(r"(?m)^ +| +$", "", text))
+        text = re.sub("  +", " ", text).replace("\n ", "\n").replace(" \n", "\n").strip(" ")
     elif '"' in text and " " in text:  # one character is found far faster than three
         text = text.replace(f'{delimiter} "', f'{delimiter}"')
     with reading(path, "a table"):
