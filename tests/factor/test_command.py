@@ -283,3 +283,15 @@ def test_numbers_in_any_order_may_head_the_columns(tmp_path, caplog):
     saved.to_csv(tmp_path / "a.csv", header=False)
     np.testing.assert_allclose(read_matrix(tmp_path / "a.csv").values, values)
     assert "the first row, 'a', was read as data" in caplog.text
+
+
+@pytest.mark.parametrize("rows", [range(60), range(1, 61), [*range(0, 120, 2)]])
+@pytest.mark.parametrize("name", ["m.csv", "m.parquet"])
+@pytest.mark.parametrize("heading", ["sample", "time"])
+def test_names_behind_row_numbers_are_no_data(tmp_path, rows, name, heading):
+    frame = TRUTH.matrix.rename(columns=lambda name: f"g{name}").set_axis(rows)
+    frame.insert(0, heading, 1000 + np.arange(60) ** 2)
+    getattr(frame, f"to_{name[2:]}")(tmp_path / name)
+    matrix = read_matrix(tmp_path / name)
+    np.testing.assert_allclose(matrix.values, TRUTH.matrix)
+    assert list(matrix.rows) == list(frame[heading].astype(str))

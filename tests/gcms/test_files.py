@@ -216,3 +216,12 @@ def test_written_spectra_read_back(tmp_path):
     library = read_library(tmp_path / "a.msp")
     np.testing.assert_array_equal(library.entries["ri"], compounds["ri"])
     assert library.spectra.toarray()[:, [57, 73, 147]].tolist() == [[999, 999, 0], [0, 249.8, 999]]
+
+
+def test_times_that_pandas_saved_as_its_index(tmp_path):
+    seconds = pd.Index([60.0, 63, 66], name="time (s)")
+    table = pd.DataFrame(np.arange(6.0).reshape(3, 2), seconds, ["50", "51"])
+    table.to_parquet(tmp_path / "run.parquet")
+    run = read_run(tmp_path / "run.parquet")
+    np.testing.assert_allclose(run.minutes, [1, 1.05, 1.1])
+    np.testing.assert_array_equal(run.intensities, table)

@@ -111,3 +111,13 @@ def test_an_h5ad_is_written_whole_or_with_an_error(tmp_path, run_python):
     np.testing.assert_array_equal(again.layers["twice"], 2 * again.X)
     assert list(again.obs["kind"].cat.categories) == ["a", "b"]
     assert "Traceback" not in run_python(WRITE_TO_FULL_DISKS, path, path.stat().st_size).stderr
+
+
+def test_slots_that_anndata_would_check(tmp_path):
+    data = anndata.AnnData(COUNTS, obsm={"spatial": COUNTS[:, :2]}, uns={"spatial": "none"})
+    data.write_h5ad(path := tmp_path / "a.h5ad")
+    assert open_anndata(path).uns == {}
+    with h5py.File(path, "r+") as file:
+        anndata.io.write_elem(file["obsm"], "spatial", COUNTS[:9, :2])
+    with pytest.raises(InputError, match=r"'spatial'\] does not fit"):
+        open_anndata(path)

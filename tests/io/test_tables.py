@@ -2,6 +2,7 @@ import gzip
 
 import numpy as np
 import pandas as pd
+import pyarrow.parquet
 import pytest
 
 from unstir import use_threads
@@ -232,3 +233,23 @@ def test_a_late_cell_is_read_under_the_mark_of_the_whole_table(tmp_path, early, 
             read_numbers(path)
     else:
         assert list(read_numbers(path)["a"].iloc[-2:]) == [float(early.replace(",", ".")), expected]
+
+
+def test_parquet_rows_as_pandas_and_arrow_leave_them(tmp_path):
+    def rows(frame, columns=None):
+        frame.to_parquet(path := tmp_path / "t.parquet")
+        pyarrow.parquet.write_table(pyarrow.parquet.read_table(path, columns=columns), path)
+        return list(read_numbers(path).index)
+
+    assert rows(CLEAN, ["b", "c"]) == ["1", "2", "3", "4"]
+    assert rows(CLEAN.reset_index().iloc[[0, 1, 3]]) == ["NA", "001", "T cells, CD4+"]
+    assert rows(CLEAN.set_axis([7, 9, 10, 3])) == ["7", "9", "10", "3"]
+    assert rows(CLEAN.set_axis(pd.period_range("2020-01", periods=4, freq="M")))[0] == "2020-01"
+    (tmp_path / "empty.parquet").mkdir()
+    with pytest.raises(InputError, match="no rows"):
+        read_numbers(tmp_path / "empty.parquet")
+
+
+def test_totals_under_a_first_column_of_numbers(tmp_path):
+    frame = read_numbers(saved(tmp_path, "time,a\n0.5,1\n1.0,2\n1.5,4\n2.0,1\nTotal,8\n"))
+    assert frame.to_dict("list") == {"time": [0.5, 1, 1.5, 2], "a": [1, 2, 4, 1]}

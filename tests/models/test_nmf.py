@@ -361,3 +361,12 @@ def test_output_can_be_a_data_frame():
 def test_bad_input_is_named(options, X, arguments, cause):
     with pytest.raises(InputError, match=cause):
         BestRankNMF(**options).fit(X, **arguments)
+
+
+@pytest.mark.parametrize("shape", [(150, 40), (500, 15)])
+@pytest.mark.parametrize("n_quiet", [1, 3])
+def test_quiet_columns_do_not_make_the_rest_look_like_signal(shape, n_quiet):
+    rng = np.random.default_rng(0)
+    X = rng.poisson(6 * rng.gamma(0.4, 1, (shape[0], 3)) @ rng.gamma(0.4, 1, (3, shape[1])))
+    weights = np.where(np.arange(shape[1]) < n_quiet, 0.01, 1)
+    assert BestRankNMF().fit(X, entry_weights=weights).n_components_ == 3

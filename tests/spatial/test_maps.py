@@ -1,7 +1,9 @@
 import numpy as np
 import pandas as pd
 import pytest
+from anndata import AnnData
 from matplotlib.figure import Figure
+from scipy import sparse
 from scipy.spatial import KDTree
 from sklearn.metrics import adjusted_rand_score
 
@@ -63,7 +65,7 @@ def test_tiles_give_the_tissue_of_one_triangulation(monkeypatch, jitter, filled,
     monkeypatch.setattr("unstir.spatial.outline._TILE_SPOTS", 300)
     tiled = Tissue(points, filled)
     (one,) = whole._tiles.values()
-    triangle = one._mesh.find_simplex(places)
+    triangle = one._mesh.find_simplex(places - points.min(axis=0))
     is_near = KDTree(points).query(places)[0] < 0.501 * whole.pitch
     expected = is_near | ((triangle >= 0) & one.solid[triangle])
     assert len(tiled._tiles) > 1
@@ -300,3 +302,19 @@ def test_an_anndata_remembers_the_layout_that_it_was_given(slide, reference):
     points, sections = slide.obsm.pop("spatial"), np.repeat(["p", "q"], 200)
     deconvolve(slide, reference, "cell_type", coordinates=points, sections=sections)
     assert set(impute(slide, factor=1).points["section"]) == {"p", "q"}
+
+
+def test_the_tissue_does_not_depend_on_the_origin():
+    tissue = Tissue(LAYOUTS["square"] + 1e8)
+    assert not tissue.pieces.any()
+    assert tissue.covers(1e8 + np.random.default_rng(0).uniform(0, 29, (500, 2))).all()
+
+
+def test_proportions_from_an_anndata_file_with_sparse_slots(tmp_path):
+    points = LAYOUTS["square"]
+    slots = {"spatial": points, "proportions": sparse.csr_matrix(gradient(points).to_numpy())}
+    AnnData(sparse.eye(len(points), format="csr"), obsm=slots).write_h5ad(tmp_path / "a.h5ad")
+    from_file, direct = impute(tmp_path / "a.h5ad"), impute(gradient(points), coordinates=points)
+    np.testing.assert_allclose(from_file.proportions, direct.proportions)
+    with pytest.raises(InputError, match="0 spots or more"):
+        impute(tmp_path / "a.h5ad", fill_holes=-1)

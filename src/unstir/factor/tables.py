@@ -61,7 +61,8 @@ def read_measurements(path: Path, row_names: bool | None) -> pd.DataFrame:
             path,
             table.columns[0],
         )
-        table = read_numbers(path, row_names=True, header=header)
+        named = read_numbers(path, row_names=True, header=header)
+        table = named if named.shape[1] < table.shape[1] else _named_by_first_column(table)
     return table if row_names is False else _without_descriptions(table, path)
 
 
@@ -130,9 +131,18 @@ def _is_axis_heading(heading: str) -> bool:
     return _AXIS_HEADING.fullmatch(without_unit) is not None
 
 
+def _named_by_first_column(table: pd.DataFrame) -> pd.DataFrame:
+    """In place of the row numbers that R and pandas write before it."""
+    names = [np.format_float_positional(value, trim="-") for value in table.iloc[:, 0]]
+    return table.iloc[:, 1:].set_axis(pd.Index(names, name=table.columns[0]))
+
+
 def _starts_with_names(table: pd.DataFrame) -> bool:
     heading, others = str(table.columns[0]), table.columns[1:]
-    if table.index.name is not None or not table.index.equals(counted(len(table))):
+    is_numbered = table.index.equals(counted(len(table))) or (
+        table.index.str.isdigit().all() and table.iloc[:, 0].is_unique
+    )
+    if table.index.name is not None or not is_numbered:
         return False
     if len(others) < 2:
         return False

@@ -11,6 +11,7 @@ import pandas as pd
 from unstir.engine.arrays import Array
 from unstir.errors import InputError, listing
 from unstir.gcms.run import Run, extremes_of
+from unstir.io.numbers import looks_numeric
 from unstir.io.tables import read_numbers
 
 log = logging.getLogger(__name__)
@@ -25,6 +26,9 @@ _TIME_HEADING = re.compile(r"rt|ret|time|min|sec|^t\b", re.IGNORECASE)
 
 def read_scan_table(path: Path) -> Run:
     table = read_numbers(path, header=True)
+    if _TIME_HEADING.search(str(table.index.name or "")) and all(map(looks_numeric, table.index)):
+        times = pd.to_numeric(table.index, errors="coerce")  # pandas saved them as its index
+        table.insert(0, table.index.name, times, allow_duplicates=True)
     headings = [str(name) for name in table.columns]
     if _MASS_COLUMN.fullmatch(str(table.index.name or headings[0])):
         raise InputError(f"{path} has a row for each m/z; it needs a row for each scan.")

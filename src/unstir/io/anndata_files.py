@@ -9,6 +9,7 @@ from typing import Any
 
 from scipy import sparse
 
+from unstir.errors import InputError
 from unstir.io.compressed_rows import check_indices
 from unstir.io.files import reading
 from unstir.io.on_disk import RowsOnDisk, open_store
@@ -88,13 +89,19 @@ def open_anndata(path: Path, tables: Collection[str] = ()) -> Any:
 
         def wanted(slot: str) -> dict[str, Any]:
             keys = (key for key in store.get(slot, ()) if "spatial" in key or key in tables)
-            return {key: read(store[slot][key]) for key in keys}
+            found = {key: read(store[slot][key]) for key in keys}
+            if misfits := [key for key, value in found.items() if value.shape[:1] != (len(obs),)]:
+                raise InputError(
+                    f"{path} is damaged: {slot}[{misfits[0]!r}] does not fit its rows."
+                )
+            return found
 
         raw = None
         if "raw/var" in store:
             genes = read(store["raw/var"])
             raw = SimpleNamespace(X=matrix(store.get("raw/X"), len(genes)), var=genes)
-        uns = {"spatial": list(store["uns/spatial"])} if "uns/spatial" in store else {}
+        libraries = store.get("uns/spatial")
+        uns = {"spatial": list(libraries)} if hasattr(libraries, "keys") else {}
         if "uns/spatialdata_attrs" in store:
             uns["spatialdata_attrs"] = read(store["uns/spatialdata_attrs"])
         layers = {name: matrix(store["layers"][name]) for name in store.get("layers", ())}

@@ -23,6 +23,7 @@ class ParquetTable:
     def __init__(self, path: Path) -> None:
         import pyarrow.parquet
 
+        pd.io.parquet.get_engine("pyarrow")  # makes the types of pandas known, such as periods
         self._path = path
         with reading(path, "parquet"):
             self._stored = pyarrow.parquet.ParquetDataset(path)
@@ -34,6 +35,7 @@ class ParquetTable:
             )
             index = (self._stored.schema.pandas_metadata or {}).get("index_columns", [])
         fields = [field for field in self._stored.schema if field.name not in index]
+        self._index = [name for name in self._stored.schema.names if name in index]
         self.n_rows: int = sum(group.num_rows for group in groups)
         self.names: list[str] = [field.name for field in fields]
         self.is_text = [not any(kind(field.type) for kind in _NUMBER_KINDS) for field in fields]
@@ -41,7 +43,8 @@ class ParquetTable:
     def frame(self, names: list[str]) -> pd.DataFrame:
         """These columns as they were saved, under the saved index."""
         with reading(self._path, "parquet"):
-            table = self._stored.read(names, use_threads=False, use_pandas_metadata=True)
+            table = self._stored.read([*names, *self._index], use_threads=False)
+            table = table.replace_schema_metadata(self._stored.schema.metadata)
             return table.to_pandas(use_threads=False).set_axis(names, axis=1)
 
     def floats(self, names: list[str]) -> Array:

@@ -24,6 +24,10 @@ from unstir.io.parquet import ParquetTable
 log = logging.getLogger(__name__)
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+_TOTAL, _TOTALS_LEFT_OUT = (
+    "(grand )?(total|sum)s?:?",
+    "%s ends in a row of totals, which was left out.",
+)
 _SPREADSHEET_GUARD = re.compile(r"^'(?=[=+\-@])")
 
 # Takes the columns' names, and the share of numbers in each. Returns which are to be kept as text.
@@ -90,6 +94,11 @@ def read_mixed(
     text, layout = _locate(path, header)
     if row_names is None:
         row_names = layout.first_column_is_text or layout.names[:1] == [""]
+    last = text.rfind("\n", 0, len(text) - 1) + 1
+    heading = text[last : last + 20].split(layout.delimiter)[0].strip('" ')
+    if not row_names and not layout.first_column_is_text and re.fullmatch(_TOTAL, heading, re.I):
+        log.warning(_TOTALS_LEFT_OUT, path)
+        text = text[:last]
     names = pd.Index(_column_names(layout))
     is_text = np.zeros(layout.width, bool)
     if rule:
@@ -157,21 +166,11 @@ def _workbook_as_text(path: Path) -> str:
 
 def _mixed_parquet(path: Path, rule: TextRule | None, row_names: bool | None) -> Mixed:
     stored = ParquetTable(path)
-    names, is_number, rows = (
-        pd.Index(stored.names),
-        ~np.array(stored.is_text, bool),
-        stored.frame([]).index,
-    )
+    names, is_number = pd.Index(stored.names), ~np.array(stored.is_text, bool)
+    if not (len(names) and stored.n_rows):
+        raise InputError(f"{path} holds no rows of numbers.")
     is_text = rule(names, is_number * 1.0) if rule else np.zeros(len(names), bool)
-    has_names, first = True, 0
-    if isinstance(rows, pd.MultiIndex):
-        rows = pd.Index([" / ".join(map(str, levels)) for levels in rows])
-    elif not isinstance(rows, pd.RangeIndex):
-        rows = rows.astype(str)
-    elif len(names) and (row_names or (row_names is None and not is_number[0])):
-        rows, first = pd.Index(stored.frame(stored.names[:1]).iloc[:, 0].astype(str)), 1
-    else:
-        rows, has_names = counted(stored.n_rows), False
+    rows, first, has_names = _parquet_rows(stored, row_names)
     names, is_number, is_text = names[first:], is_number[first:], is_text[first:]
     if len(stray := names[~is_number & (~is_text | is_text.all())]):
         raise InputError(f"{path}: column {stray[0]!r} is not numeric.")
@@ -179,16 +178,31 @@ def _mixed_parquet(path: Path, rule: TextRule | None, row_names: bool | None) ->
     return Mixed(numbers, _as_text(stored.frame(list(names[is_text]))).set_axis(rows), has_names)
 
 
+def _parquet_rows(stored: ParquetTable, row_names: bool | None) -> tuple[pd.Index, int, bool]:
+    """The rows' names, how many columns they take up, and whether they are more than numbering."""
+    saved = stored.frame([]).index
+    if isinstance(saved, pd.MultiIndex):
+        return pd.Index([" / ".join(map(str, levels)) for levels in saved]), 0, True
+    is_range = isinstance(saved, pd.RangeIndex)
+    if not is_range and not (saved.name is None and saved.dtype.kind == "i"):  # as a filter leaves
+        return saved.astype(str), 0, True
+    if row_names or (row_names is None and stored.is_text[0]):
+        first = pd.Index(stored.frame(stored.names[:1]).iloc[:, 0].astype(str))
+        if row_names or is_range or first.is_unique:
+            return first, 1, True
+    return counted(stored.n_rows) if is_range else saved.astype(str), 0, False
+
+
 def _as_text(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.astype("string").fillna("").astype(object)
 
 
 def _without_total(frame: pd.DataFrame, path: Path) -> pd.DataFrame:
-    if len(frame) > 2 and re.fullmatch(r"(grand )?(total|sum)s?:?", frame.index[-1], re.IGNORECASE):
+    if len(frame) > 2 and re.fullmatch(_TOTAL, frame.index[-1], re.IGNORECASE):
         values = frame.to_numpy()
         given = ~np.isnan(values[-1])
         if np.allclose(np.nansum(values[:-1], axis=0)[given], values[-1, given], rtol=1e-3):
-            log.warning("%s ends in a row of totals, which was left out.", path)
+            log.warning(_TOTALS_LEFT_OUT, path)
             return frame.iloc[:-1]
     return frame
 

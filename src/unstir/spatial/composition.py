@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from unstir.engine.arrays import Array, dense
 from unstir.engine.rows import proportions_of
@@ -76,7 +77,10 @@ def load_composition(source: Any, coordinates: Any = None) -> Composition:
         table, points, sections = source.proportions, source.coordinates, source.sections
     elif hasattr(source, "obsm"):
         if "proportions" in source.obsm:
-            table = pd.DataFrame(source.obsm["proportions"], source.obs.index)
+            shares = source.obsm["proportions"]
+            table = pd.DataFrame(
+                dense(shares) if sparse.issparse(shares) else shares, source.obs.index
+            )
             slide = slide_of(_without_counts(source), name)
             points, sections = slide.coordinates, slide.sections
             if "proportions_section" in source.obs:

@@ -128,6 +128,8 @@ def impute(
     """
     if not (0 < factor < np.inf and (spacing is None or 0 < spacing < np.inf)):
         raise InputError("The factor and the spacing must be positive numbers.")
+    if not fill_holes >= 0:
+        raise InputError(f"The largest hole to fill must be 0 spots or more, not {fill_holes}.")
     if genes is not None and slide is None:
         raise InputError("Imputing genes needs their counts; give the slide with --slide.")
     with use_threads():

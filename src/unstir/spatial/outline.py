@@ -68,16 +68,20 @@ class _Tile:
     """The triangles among some `spots`. Its own are those whose centre lies within the `box`."""
 
     def __init__(self, points: Array, spots: Array, box: Array) -> None:
-        self._spots, self._mesh = spots, Delaunay(points[spots])
+        own = points[spots]
+        self._origin = own.min(axis=0)  # Qhull's tolerance grows with the coordinates
+        self._spots, self._mesh = spots, Delaunay(own - self._origin)
         self._corners = self._mesh.points @ [1, 1j]
-        self._triangle_at = self._mesh.vertex_to_simplex.copy()
+        # Not `vertex_to_simplex`, which has no room for the point that Qhull adds at infinity.
+        self._triangle_at = np.zeros(len(spots) + 1, int)
+        self._triangle_at[self._mesh.simplices.T] = np.arange(len(self._mesh.simplices))
         repeated, triangle, _ = self._mesh.coplanar.T  # these spots are no corners
         self._triangle_at[repeated] = triangle
         a, b, c = self._corners[self._mesh.simplices.T]
         self.area = np.abs(((b - a).conj() * (c - a)).imag) / 2
         self.radius = np.abs((a - b) * (b - c) * (c - a)) / (4 * self.area + 1e-300)
-        self.is_own = _within(self._mesh.points[self._mesh.simplices].mean(axis=1), box)
-        self._is_own_spot = _within(self._mesh.points, box)
+        self.is_own = _within(own[self._mesh.simplices].mean(axis=1), box)
+        self._is_own_spot = _within(own, box)
 
     def fill(self, largest_radius: float, usual_area: float, largest_filled_hole: int) -> Array:
         """Find the solid triangles, and return pairs of spots that they join, as two rows."""
@@ -96,7 +100,7 @@ class _Tile:
 
     def covers(self, places: Array, nearest: Array) -> Array:
         """Walk from the `nearest` spots. `find_simplex` would first build tables, on one thread."""
-        mesh, targets = self._mesh, places @ [1, 1j]
+        mesh, targets = self._mesh, (places - self._origin) @ [1, 1j]
         starts = np.searchsorted(self._spots, nearest).clip(max=len(self._spots) - 1)
         triangle, walking = self._triangle_at[starts], np.arange(len(places))
         for _ in range(_MOST_STEPS):

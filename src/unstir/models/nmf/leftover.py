@@ -28,6 +28,7 @@ class Leftover(NamedTuple):
     total: float  # the energy of all residuals
     scrambled: float  # the leading energy once each residual has been given a random sign
     spans: tuple[float, float]  # over how many neighbouring rows and columns the noise is shared
+    margins: tuple[Array, Array]  # the energy of each row and of each column
 
 
 def leftover(
@@ -40,7 +41,9 @@ def leftover(
     """
     if observed.is_wide:
         rest = leftover(observed.transposed(), noise, factors.transposed(), count, rng)
-        return rest._replace(left=rest.right, right=rest.left, spans=rest.spans[::-1])
+        return rest._replace(
+            left=rest.right, right=rest.left, spans=rest.spans[::-1], margins=rest.margins[::-1]
+        )
     residuals = residuals_of(observed, noise, factors)
     energies, vectors, total = _spectra(residuals, count, rng)
     right = vectors[0].astype(np.float32)
@@ -50,7 +53,9 @@ def leftover(
         spans = _spans(observed, residuals, left, right)
     left /= residuals.down[:, None]
     right /= residuals.across[:, None]
-    return Leftover(energies[0], left, right, total, float(energies[1, 0]), spans)
+    return Leftover(
+        energies[0], left, right, total, float(energies[1, 0]), spans, residuals.margins
+    )
 
 
 def _spectra(

@@ -44,6 +44,7 @@ class Residuals:
             return by_column
 
         by_column = self.summed(measure, n_columns)
+        self.margins = by_row, by_column
         self.down = _damping(by_row, 1 + np.sqrt(n_rows / n_columns))
         self.across = _damping(by_column, 1 + np.sqrt(n_columns / n_rows))
         for i, residuals in self._kept.items():

@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 
 _LEAD = 1.04  # of a residual direction's energy over that of scrambled residuals
 _GAP = 4.0  # between successive energies, that marks the end of the signal in a small matrix
+_QUIET = 0.25  # of the variance in the quietest rows or columns; above, they alone make a gap
 _SETTLED = 0.05  # relative change of the dispersion that is not worth a new descent
 _LEAST_FILL = 0.35  # a new component can always fit about this much of the noise
 _TIE = 0.5  # of a component's price: fits that differ by less are equal
@@ -188,7 +189,8 @@ class Search:
             1e-3 * rest.total,
             0 if self.choice.is_open else self.price.of(rank + 1),
         )
-        return bool(cells >= 9 and energy > least)
+        is_clear = cells >= 9 and energy > least
+        return bool(is_clear and variance < _QUIET * _quietest_variance(rest, rank + j + 1))
 
     def _enlargements(self, rest: Leftover, count: int) -> Iterator[tuple[str, Factors]]:
         observed, noise = self.observed, self.objective.noise
@@ -279,3 +281,9 @@ class Search:
         self.factors = trial.factors
         self.trace.append(value)
         return True
+
+
+def _quietest_variance(rest: Leftover, n_spent: int) -> float:
+    """What is left if `n_spent` components merely copy the loudest rows, or the loudest columns."""
+    sides = zip(rest.margins, reversed(rest.margins), strict=True)
+    return min(float(np.sort(own)[:-n_spent].mean()) / len(other) for own, other in sides)
