@@ -15,9 +15,9 @@ from unstir.errors import InputError, listing
 from unstir.factor.tables import read_measurements
 from unstir.io.anndata_files import open_anndata
 from unstir.io.files import file_kind, read_bytes, reading
+from unstir.io.frames import counted
 from unstir.io.matrix_market import has_10x_names, read_10x, read_market
 from unstir.io.on_disk import RowsOnDisk
-from unstir.io.tables import counted
 from unstir.models.nmf.limits import check_shape
 from unstir.models.nmf.matrices import (
     by_chunks,

@@ -11,8 +11,9 @@ import pandas as pd
 from unstir.engine.arrays import Array
 from unstir.errors import InputError, listing
 from unstir.io.files import file_kind
+from unstir.io.frames import counted
 from unstir.io.numbers import looks_numeric
-from unstir.io.tables import counted, read_mixed, read_numbers
+from unstir.io.tables import read_mixed, read_numbers
 
 log = logging.getLogger(__name__)
 

@@ -8,8 +8,10 @@ import pyarrow as pa
 
 from unstir.engine.arrays import Array
 from unstir.engine.blocks import even_blocks, map_items
+from unstir.errors import InputError
 from unstir.io.cells import copy_floats
 from unstir.io.files import reading
+from unstir.io.frames import Mixed, TextRule, counted
 from unstir.io.limits import check_size
 
 _NUMBER_KINDS = pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean
@@ -17,7 +19,7 @@ _MOST_BANDS = 16  # of columns, as each one's reading starts by going through al
 _NARROWEST_BAND = 8  # floats that fill a cache line
 
 
-class ParquetTable:
+class _Stored:
     """`names` and `is_text` describe the columns, without those that pandas saved as its index."""
 
     def __init__(self, path: Path) -> None:
@@ -60,3 +62,42 @@ class ParquetTable:
         with reading(self._path, "parquet"):
             map_items(fill, even_blocks(len(names), width))
         return values
+
+
+def read_parquet_text(path: Path) -> pd.DataFrame:
+    stored = _Stored(path)
+    frame = stored.frame(stored.names)
+    return _as_text(frame if isinstance(frame.index, pd.RangeIndex) else frame.reset_index())
+
+
+def read_parquet_mixed(path: Path, rule: TextRule | None, row_names: bool | None) -> Mixed:
+    stored = _Stored(path)
+    names, is_number = pd.Index(stored.names), ~np.array(stored.is_text, bool)
+    if not (len(names) and stored.n_rows):
+        raise InputError(f"{path} holds no rows of numbers.")
+    is_text = rule(names, is_number * 1.0) if rule else np.zeros(len(names), bool)
+    rows, first, has_names = _rows_of(stored, row_names)
+    names, is_number, is_text = names[first:], is_number[first:], is_text[first:]
+    if len(stray := names[~is_number & (~is_text | is_text.all())]):
+        raise InputError(f"{path}: column {stray[0]!r} is not numeric.")
+    numbers = pd.DataFrame(stored.floats(list(names[~is_text])), rows, names[~is_text], copy=False)
+    return Mixed(numbers, _as_text(stored.frame(list(names[is_text]))).set_axis(rows), has_names)
+
+
+def _rows_of(stored: _Stored, row_names: bool | None) -> tuple[pd.Index, int, bool]:
+    """The rows' names, how many columns they take up, and whether they are more than numbering."""
+    saved = stored.frame([]).index
+    if isinstance(saved, pd.MultiIndex):
+        return pd.Index([" / ".join(map(str, levels)) for levels in saved]), 0, True
+    is_range = isinstance(saved, pd.RangeIndex)
+    if not is_range and not (saved.name is None and saved.dtype.kind == "i"):  # as a filter leaves
+        return saved.astype(str), 0, True
+    if row_names or (row_names is None and stored.is_text[0]):
+        first = pd.Index(stored.frame(stored.names[:1]).iloc[:, 0].astype(str))
+        if row_names or is_range or first.is_unique:
+            return first, 1, True
+    return counted(stored.n_rows) if is_range else saved.astype(str), 0, False
+
+
+def _as_text(frame: pd.DataFrame) -> pd.DataFrame:
+    return frame.astype("string").fillna("").astype(object)

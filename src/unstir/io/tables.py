@@ -4,9 +4,8 @@ import logging
 import re
 import unicodedata
 import zipfile
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,30 +15,17 @@ from unstir.engine.arrays import Array
 from unstir.errors import InputError
 from unstir.io.cells import shares_of_numbers, split_numbers, split_text
 from unstir.io.files import file_kind, read_text, reading
+from unstir.io.frames import Mixed, TextRule, counted
 from unstir.io.layout import Layout, find_delimiter, find_layout
 from unstir.io.limits import check_size
 from unstir.io.numbers import parse_numbers
-from unstir.io.parquet import ParquetTable
+from unstir.io.parquet import read_parquet_mixed, read_parquet_text
+from unstir.io.totals import without_total_line, without_total_row
 
 log = logging.getLogger(__name__)
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
-_TOTAL, _TOTALS_LEFT_OUT = (
-    "(grand )?(total|sum)s?:?",
-    "%s ends in a row of totals, which was left out.",
-)
 _SPREADSHEET_GUARD = re.compile(r"^'(?=[=+\-@])")
-
-# Takes the columns' names, and the share of numbers in each. Returns which are to be kept as text.
-TextRule = Callable[[pd.Index, Array], Array]
-
-
-class Mixed(NamedTuple):
-    """A table's columns of numbers and of text, under the same rows."""
-
-    numbers: pd.DataFrame
-    text: pd.DataFrame
-    has_row_names: bool
 
 
 def read_table(path: Path, *, header: bool | None = True) -> pd.DataFrame:
@@ -49,10 +35,7 @@ def read_table(path: Path, *, header: bool | None = True) -> pd.DataFrame:
     header, the columns are called "1", "2" and so on.
     """
     if file_kind(path) == ".parquet":
-        stored = ParquetTable(path)
-        frame = stored.frame(stored.names)
-        frame = frame if isinstance(frame.index, pd.RangeIndex) else frame.reset_index()
-        return _as_text(frame)
+        return read_parquet_text(path)
     text, layout = _locate(path, header)
     table = split_text(path, text, layout)
     frame = pd.DataFrame(dict(enumerate(map(_cleaned, table.columns))))
@@ -90,15 +73,12 @@ def read_mixed(
 ) -> Mixed:
     """Like `read_numbers`, but the columns that the `rule` picks may hold anything."""
     if file_kind(path) == ".parquet":
-        return _mixed_parquet(path, rule, row_names)
+        return read_parquet_mixed(path, rule, row_names)
     text, layout = _locate(path, header)
     if row_names is None:
         row_names = layout.first_column_is_text or layout.names[:1] == [""]
-    last = text.rfind("\n", 0, len(text) - 1) + 1
-    heading = text[last : last + 20].split(layout.delimiter)[0].strip('" ')
-    if not row_names and not layout.first_column_is_text and re.fullmatch(_TOTAL, heading, re.I):
-        log.warning(_TOTALS_LEFT_OUT, path)
-        text = text[:last]
+    if not (row_names or layout.first_column_is_text):
+        text = without_total_line(text, layout.delimiter, path)
     names = pd.Index(_column_names(layout))
     is_text = np.zeros(layout.width, bool)
     if rule:
@@ -118,7 +98,7 @@ def read_mixed(
     cells = list(map(_cleaned, others.columns))
     rows = pd.Index(cells.pop(0), name=names[0] or None) if row_names else counted(len(values))
     numbers = pd.DataFrame(values, rows, names[numeric][kept_columns], copy=False)
-    numbers = _without_total(numbers, path)
+    numbers = without_total_row(numbers, path)
     described = pd.DataFrame(dict(enumerate(cells)), rows).set_axis(
         names[is_text][int(row_names) :], axis=1
     )
@@ -164,55 +144,11 @@ def _workbook_as_text(path: Path) -> str:
     return str(sheets[name].to_csv(header=False, index=False, lineterminator="\n"))
 
 
-def _mixed_parquet(path: Path, rule: TextRule | None, row_names: bool | None) -> Mixed:
-    stored = ParquetTable(path)
-    names, is_number = pd.Index(stored.names), ~np.array(stored.is_text, bool)
-    if not (len(names) and stored.n_rows):
-        raise InputError(f"{path} holds no rows of numbers.")
-    is_text = rule(names, is_number * 1.0) if rule else np.zeros(len(names), bool)
-    rows, first, has_names = _parquet_rows(stored, row_names)
-    names, is_number, is_text = names[first:], is_number[first:], is_text[first:]
-    if len(stray := names[~is_number & (~is_text | is_text.all())]):
-        raise InputError(f"{path}: column {stray[0]!r} is not numeric.")
-    numbers = pd.DataFrame(stored.floats(list(names[~is_text])), rows, names[~is_text], copy=False)
-    return Mixed(numbers, _as_text(stored.frame(list(names[is_text]))).set_axis(rows), has_names)
-
-
-def _parquet_rows(stored: ParquetTable, row_names: bool | None) -> tuple[pd.Index, int, bool]:
-    """The rows' names, how many columns they take up, and whether they are more than numbering."""
-    saved = stored.frame([]).index
-    if isinstance(saved, pd.MultiIndex):
-        return pd.Index([" / ".join(map(str, levels)) for levels in saved]), 0, True
-    is_range = isinstance(saved, pd.RangeIndex)
-    if not is_range and not (saved.name is None and saved.dtype.kind == "i"):  # as a filter leaves
-        return saved.astype(str), 0, True
-    if row_names or (row_names is None and stored.is_text[0]):
-        first = pd.Index(stored.frame(stored.names[:1]).iloc[:, 0].astype(str))
-        if row_names or is_range or first.is_unique:
-            return first, 1, True
-    return counted(stored.n_rows) if is_range else saved.astype(str), 0, False
-
-
-def _as_text(frame: pd.DataFrame) -> pd.DataFrame:
-    return frame.astype("string").fillna("").astype(object)
-
-
-def _without_total(frame: pd.DataFrame, path: Path) -> pd.DataFrame:
-    if len(frame) > 2 and re.fullmatch(_TOTAL, frame.index[-1], re.IGNORECASE):
-        values = frame.to_numpy()
-        given = ~np.isnan(values[-1])
-        if np.allclose(np.nansum(values[:-1], axis=0)[given], values[-1, given], rtol=1e-3):
-            log.warning(_TOTALS_LEFT_OUT, path)
-            return frame.iloc[:-1]
-    return frame
-
-
 def _cleaned(column: pa.ChunkedArray) -> Array:
     """Each distinct cell is cleaned once, as labels repeat."""
     coded = column.cast(pa.large_string()).combine_chunks().dictionary_encode()
-    return np.asarray(
-        np.array(_clean(coded.dictionary.to_pylist()), object)[coded.indices.to_numpy()]
-    )
+    distinct = np.array(_clean(coded.dictionary.to_pylist()), object)
+    return np.asarray(distinct[coded.indices.to_numpy()])
 
 
 def _clean(cells: Iterable[str]) -> list[str]:
@@ -223,11 +159,6 @@ def _clean(cells: Iterable[str]) -> list[str]:
         else _SPREADSHEET_GUARD.sub("", unicodedata.normalize("NFC", cell))
         for cell in stripped
     ]
-
-
-def counted(n: int) -> pd.Index:
-    """The names of rows or columns that have none: "1", "2" and so on."""
-    return pd.Index(pa.array(np.arange(1, n + 1)).cast(pa.string()).to_numpy(zero_copy_only=False))
 
 
 def _column_names(layout: Layout) -> list[str]:
