@@ -13,7 +13,7 @@ from scipy import sparse
 from unstir import InputError
 from unstir.spatial import deconvolve
 from unstir.spatial.graph import neighbour_graph
-from unstir.spatial.inputs import load_slide, with_layout
+from unstir.spatial.inputs import load_reference, load_slide, with_layout
 
 
 def assert_same(result, clean, atol=1e-5):
@@ -226,3 +226,15 @@ def test_an_untidy_matrix_market_folder(slide, reference, clean, tmp_path):
     features = (folder / "features.tsv").read_text()
     (folder / "features.tsv").write_text(features.replace("IDGene7\t", ""))
     assert_same(deconvolve(tmp_path, reference, "cell_type"), clean)
+
+
+@pytest.mark.parametrize("has_ids", [False, True])
+def test_a_reference_whose_labels_come_first(tmp_path, has_ids):
+    table = pd.DataFrame(np.arange(18).reshape(6, 3), columns=["g1", "g2", "g3"])
+    table.insert(0, "kind", ["T", "B\0"] * 3)
+    table = table.assign(cell=[*"abcdef"]) if has_ids else table
+    table.to_csv(tmp_path / "cells.csv", index=False, escapechar="\\")
+    reference = load_reference(tmp_path / "cells.csv", "kind")
+    assert list(reference.labels) == ["T", "B"] * 3
+    assert list(reference.counts.rows) == [*("abcdef" if has_ids else "123456")]
+    np.testing.assert_array_equal(reference.counts.matrix, np.arange(18).reshape(6, 3))

@@ -152,7 +152,7 @@ def _cleaned(column: pa.ChunkedArray) -> Array:
 
 
 def _clean(cells: Iterable[str]) -> list[str]:
-    stripped = (cell.strip().replace("\xa0", " ") for cell in cells)
+    stripped = (cell.replace("\0", "").strip().replace("\xa0", " ") for cell in cells)
     return [
         cell
         if cell.isascii() and cell[:1] != "'"

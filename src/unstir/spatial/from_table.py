@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from unstir.errors import listing
+from unstir.io.frames import counted
 from unstir.io.tables import read_mixed
 from unstir.spatial.counts import table_counts
 from unstir.spatial.from_anndata import GENE_COLUMN
@@ -26,13 +27,25 @@ def read_counts(path: Path) -> pd.DataFrame:
     numbers, text, has_names = read()
     if not has_names and re.fullmatch(_NAMES_HEADING, numbers.columns[0], re.IGNORECASE):
         numbers, text, has_names = read(row_names=True)  # ids that are numbers
+    if has_names and _are_labels(numbers.index):
+        text = text.reset_index(allow_duplicates=True)
+        numbers.index, has_names = counted(len(numbers)), False
     if not text.shape[1]:
         return numbers
     rows = numbers.index
-    if not has_names and text.iloc[:, 0].is_unique:
-        rows, text = pd.Index(text.iloc[:, 0]), text.iloc[:, 1:]
+    is_unique = [column.is_unique for _, column in text.items()]
+    if not has_names and any(is_unique):
+        is_ids = np.arange(len(is_unique)) == is_unique.index(True)
+        rows, text = pd.Index(text.loc[:, is_ids].iloc[:, 0]), text.loc[:, ~is_ids]
     text.index = numbers.index = rows
     return pd.concat([text, numbers], axis=1)
+
+
+def _are_labels(first: pd.Index) -> bool:
+    """Whether a first column repeats a few values, and is not headed like names."""
+    heading = str(first.name or "").lower()
+    is_names = re.fullmatch(_NAMES_HEADING, heading) or re.search(GENE_COLUMN, heading)
+    return not is_names and 2 * first.nunique() <= len(first)
 
 
 def from_table(table: pd.DataFrame, source: str) -> Any:
