@@ -67,10 +67,17 @@ def summarise(
     def scores(scaled: Array) -> Array:
         return np.asarray(blend @ rarity(scaled))
 
-    parts = map_blocks(lambda rows: scores(events.rows(rows)), events.n_rows, _BLOCK_ROWS)
+    def score(rows: slice) -> None:
+        by_event[rows] = scores(events.rows(rows))
+
+    def prioritise(rows: slice) -> None:
+        priorities[rows] = by_event.take(events.order[rows]) / luck[rows]
+
+    by_event, priorities = np.empty(events.n_rows, blend.dtype), np.empty(n, blend.dtype)
+    map_blocks(score, events.n_rows, _BLOCK_ROWS)
     # Priority sampling: the size is exact, and no event is drawn twice.
     luck = 1 - rng.random(n, np.float32)
-    priorities = np.concatenate(parts)[events.order] / luck
+    map_blocks(prioritise, n, 4 * _BLOCK_ROWS)
     best = np.flatnonzero(priorities >= np.partition(priorities, -size - 1)[-size - 1])
     chosen = np.ascontiguousarray(events.rows(events.order[best]))
     # Again, as the last digit of a score depends on the event's place in its block.

@@ -47,8 +47,15 @@ def _argsort(keys: Array) -> Array:
     count = min(len(keys) // _BUCKET_ROWS + 1, _MOST_BUCKETS, len(few) + 1)
     edges = [-np.inf, *few[len(few) * np.arange(1, count) // count], np.inf]
 
-    def work(i: int) -> Array:
-        members = np.flatnonzero((keys >= edges[i]) & (keys < edges[i + 1]))
-        return members[np.argsort(keys[members])]
+    def members(i: int) -> Array:
+        return np.flatnonzero((keys >= edges[i]) & (keys < edges[i + 1]))
 
-    return np.concatenate(map_items(work, range(count)))
+    buckets = map_items(members, range(count))
+    starts = np.cumsum([0, *map(len, buckets)])
+    order = np.empty(starts[-1], np.int64)
+
+    def sort(i: int) -> None:
+        order[starts[i] : starts[i + 1]] = buckets[i][np.argsort(keys[buckets[i]])]
+
+    map_items(sort, range(count))
+    return order
