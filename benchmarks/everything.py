@@ -87,7 +87,8 @@ def time_in_python(command, pairs):
     }[command]
     call()
     seconds = {2: [], 1: []}
-    for threads in [2, 1] * pairs:  # in turns, so that a busy spell hits both
+    # In turns, so that a busy spell hits both; and each follows the other as often as itself.
+    for threads in ([2, 1, 1, 2] * pairs)[: 2 * pairs]:
         with unstir.use_threads(threads):
             seconds[threads].append(timeit.timeit(call, number=1))
     gains = np.quantile(np.divide(seconds[1], seconds[2]), [0.25, 0.5, 0.75])
@@ -160,7 +161,7 @@ def main():
     parser.add_argument("--only", choices=COMMANDS, nargs="+", default=COMMANDS)
     parser.add_argument("--sizes", choices=SCALES, nargs="*", default=SCALES)
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--pairs", type=int, default=9)
+    parser.add_argument("--pairs", type=int, default=10)
     parser.add_argument("--cold", action="store_true")
     parser.add_argument("--peers", metavar="PYTHON", nargs="*")
     options = parser.parse_args()

@@ -18,6 +18,7 @@ from unstir.io.layout import Layout
 from unstir.io.numbers import MISSING, decimal_mark, looks_numeric, parse_numbers
 
 _GLANCED_ROWS, _JUDGED_ROWS = 10, 200
+_BATCH_VALUES = 1 << 20
 _NO_MARK = "\x01"  # so that only whole numbers pass
 _PIECE_CHARACTERS = 1 << 21
 _PER_COLUMN = 1000  # characters at least, as Arrow has a cost for each column of each piece
@@ -113,7 +114,7 @@ def _split_plain_numbers(
 def copy_floats(table: pa.Table, out: Array) -> None:
     """Into the first rows of `out`, with NaN where a value is missing."""
     row = 0
-    for batch in table.to_batches():
+    for batch in table.to_batches(max(_BATCH_VALUES // table.num_columns, 4096)):
         block = batch.to_tensor(null_to_nan=True, row_major=False).to_numpy()
         out[row : row + len(block)] = block
         row += len(block)

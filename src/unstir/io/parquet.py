@@ -16,7 +16,7 @@ from unstir.io.limits import check_size
 
 _NUMBER_KINDS = pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean
 _MOST_BANDS = 16  # of columns, as each one's reading starts by going through all their names
-_NARROWEST_BAND = 8  # floats that fill a cache line
+_NARROWEST_BAND = 4  # a narrower one would write too little of each cache line
 
 
 class _Stored:
@@ -28,7 +28,7 @@ class _Stored:
         pd.io.parquet.get_engine("pyarrow")  # makes the types of pandas known, such as periods
         self._path = path
         with reading(path, "parquet"):
-            self._stored = pyarrow.parquet.ParquetDataset(path)
+            self._stored = pyarrow.parquet.ParquetDataset(path, pre_buffer=False)
             abouts = [part.metadata for part in self._stored.fragments]
             groups = [about.row_group(i) for about in abouts for i in range(about.num_row_groups)]
             sizes = (max(g.total_byte_size, 8 * g.num_rows * g.num_columns) for g in groups)
@@ -61,6 +61,7 @@ class _Stored:
         width = max(len(names) // _MOST_BANDS, _NARROWEST_BAND)
         with reading(self._path, "parquet"):
             map_items(fill, even_blocks(len(names), width))
+        pa.default_memory_pool().release_unused()
         return values
 
 
