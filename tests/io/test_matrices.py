@@ -121,3 +121,13 @@ def test_slots_that_anndata_would_check(tmp_path):
         anndata.io.write_elem(file["obsm"], "spatial", COUNTS[:9, :2])
     with pytest.raises(InputError, match=r"'spatial'\] does not fit"):
         open_anndata(path)
+
+
+@pytest.mark.parametrize("slot", ["obsm", "obsp"])
+def test_the_indices_of_a_sparse_slot_are_checked(tmp_path, slot):
+    data = anndata.AnnData(COUNTS, **{slot: {"spatial": sparse.eye(len(COUNTS), format="csr")}})
+    data.write_h5ad(path := tmp_path / "a.h5ad")
+    with h5py.File(path, "r+") as file:
+        file[f"{slot}/spatial/indices"][-1] = 10**9
+    with pytest.raises(InputError, match="points outside"):
+        open_anndata(path)

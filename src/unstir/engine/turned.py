@@ -41,7 +41,7 @@ class Turned:
 
     def columns_in(self, rows: slice | Array) -> Array:
         """That of each entry of these rows, as CSR would store them."""
-        rows = np.arange(self.shape[0])[rows] if isinstance(rows, slice) else rows
+        rows = np.arange(*rows.indices(self.shape[0])) if isinstance(rows, slice) else rows
         columns = np.empty((self.indptr[rows + 1] - self.indptr[rows]).sum(), np.int32)
         rows = kernel_ready(rows, np.int64)
         _unpack(rows, self.run_starts, self.band_starts, self.offsets, columns)

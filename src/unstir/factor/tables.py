@@ -31,7 +31,7 @@ _FEWEST_ORDERED = 12  # values; fewer may well be in order by chance
 def read_measurements(path: Path, row_names: bool | None) -> pd.DataFrame:
     """An axis along the top or the side, or a description of the samples, is no measurement."""
     try:
-        table = read_numbers(path, row_names=row_names)
+        table, _, has_row_names = read_mixed(path, None, row_names=row_names)
     except InputError:
         read = partial(read_mixed, path, lambda names, _: ~_spectral_columns(names), header=True)
         table, described, _ = read(row_names=True)
@@ -62,8 +62,10 @@ def read_measurements(path: Path, row_names: bool | None) -> pd.DataFrame:
             path,
             table.columns[0],
         )
-        named = read_numbers(path, row_names=True, header=header)
-        table = named if named.shape[1] < table.shape[1] else _named_by_first_column(table)
+        if has_row_names:
+            table = _named_by_first_column(table)
+        else:
+            table = read_numbers(path, row_names=True, header=header)
     return table if row_names is False else _without_descriptions(table, path)
 
 

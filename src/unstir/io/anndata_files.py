@@ -94,6 +94,8 @@ def open_anndata(path: Path, tables: Collection[str] = ()) -> Any:
                 raise InputError(
                     f"{path} is damaged: {slot}[{misfits[0]!r}] does not fit its rows."
                 )
+            for value in filter(sparse.issparse, found.values()):
+                check_indices(value, path)
             return found
 
         raw = None
@@ -106,6 +108,4 @@ def open_anndata(path: Path, tables: Collection[str] = ()) -> Any:
             uns["spatialdata_attrs"] = read(store["uns/spatialdata_attrs"])
         layers = {name: matrix(store["layers"][name]) for name in store.get("layers", ())}
         slots = {"obsm": wanted("obsm"), "obsp": wanted("obsp"), "layers": layers, "uns": uns}
-        for graph in filter(sparse.issparse, slots["obsp"].values()):
-            check_indices(graph, path)
         return SimpleNamespace(X=matrix(store.get("X")), obs=obs, var=var, raw=raw, **slots)
