@@ -13,6 +13,7 @@ from distributed import Client, LocalCluster, WorkerPlugin, get_task_stream
 from scipy import sparse
 
 from unstir import BestRankNMF, InputError, cytometry, spatial, use_scheduler
+from unstir.engine.passes import map_pass
 from unstir.engine.scheduler import inputs_unchanged, map_anywhere
 
 
@@ -46,22 +47,46 @@ def test_a_slide_gives_the_local_result(client, tmp_path, on_disk):
 
 @pytest.mark.parametrize(
     ("family", "form"),
-    [("poisson", "gaps"), ("poisson", "sparse"), ("gaussian", "dense"), ("gaussian", "sparse")],
+    [
+        ("poisson", "gaps"),
+        ("poisson", "weighted"),
+        ("poisson", "sparse"),
+        ("gaussian", "dense"),
+        ("gaussian", "sparse"),
+    ],
 )
 def test_an_nmf_gives_the_local_result(client, monkeypatch, family, form):
-    monkeypatch.setattr("unstir.engine.passes._FEWEST_BLOCKS_TO_SEND", 2)
+    monkeypatch.setattr("unstir.engine.passes._SHARES", 2)
     monkeypatch.setattr("unstir.models.nmf.weighted_rows._MOST_PLAIN", 0)
     if family == "gaussian":
-        monkeypatch.setattr("unstir.engine.products._WORK_PER_BLOCK", 4_000_000)
+        monkeypatch.setattr("unstir.engine.products._WORK_PER_BLOCK", 300_000)
+    else:
+        monkeypatch.setattr("unstir.engine.rows._MOST_BLOCK_ROWS", 100)
     rng = np.random.default_rng(0)
-    counts = rng.poisson(rng.gamma(1, 2, (3000, 2)) @ rng.gamma(1, 2, (2, 20))).astype(float)
+    counts = rng.poisson(rng.gamma(1, 2, (601, 2)) @ rng.gamma(1, 2, (2, 523))).astype(float)
+    weights = rng.uniform(0.5, 2, 523) if form == "weighted" else None
     counts[5, 5] = np.nan if form == "gaps" else 1
     counts = sparse.csr_array(counts) if form == "sparse" else counts
     model = BestRankNMF(2, family=family, tol=0.1)
-    local = model.fit(counts).components_
-    remote, n_tasks = tasks_run(client, lambda: model.fit(counts).components_)
-    assert n_tasks >= 2 * model.n_iter_
-    np.testing.assert_array_equal(remote, local)
+    local = model.fit(counts, entry_weights=weights).components_
+    _, n_tasks = tasks_run(client, lambda: model.fit(counts, entry_weights=weights))
+    assert n_tasks >= 8 * model.n_iter_
+    np.testing.assert_array_equal(model.components_, local)
+
+
+@pytest.mark.parametrize("n_rows", [64, 65, 127, 1000, 4099])
+def test_a_worker_is_handed_only_the_share_of_its_block(client, n_rows):
+    def work(matrices, within, rows):
+        numbers, for_all, nothing = matrices
+        return len(numbers), list(numbers[within, 0]), (for_all.shape, nothing)
+
+    matrices = np.arange(n_rows)[:, None], np.ones((1, 3)), None
+    block_rows = max(n_rows // 100, 1)
+    local = map_pass(work, matrices, block_rows, lambda _, result: result)
+    with use_scheduler(client):
+        remote = map_pass(work, matrices, block_rows, lambda _, result: result)
+    assert [result[1:] for result in remote] == [result[1:] for result in local]
+    assert max(result[0] for result in remote) == -(-n_rows // 32)
 
 
 def test_a_matrix_is_hashed_once_and_a_changed_one_is_sent_again(client, monkeypatch):

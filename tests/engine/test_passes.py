@@ -1,4 +1,3 @@
-from operator import getitem
 from types import SimpleNamespace
 
 import numpy as np
@@ -33,8 +32,13 @@ def test_an_even_sample_takes_all_rows_or_the_middles():
     assert list(evenly_spaced(100, 5)) == [10, 30, 50, 70, 90]
 
 
-@pytest.mark.parametrize(("n_rows", "most_rows"), [(0, 5), (9, 1), (100, 50), (1001, 30)])
-def test_a_pass_visits_each_row_once_and_in_order(n_rows, most_rows):
-    blocks = map_pass(getitem, range(n_rows), n_rows, most_rows, lambda _, block: block)
+@pytest.mark.parametrize(
+    ("n_rows", "block_rows"), [(0, 5), (9, 1), (100, 50), (1001, 30), (999, 9)]
+)
+def test_a_pass_visits_each_row_once_and_in_order(n_rows, block_rows):
+    def work(matrices, within, _):
+        return matrices[0][within]
+
+    blocks = map_pass(work, (np.arange(n_rows),), block_rows, lambda _, block: block)
     assert [row for block in blocks for row in block] == list(range(n_rows))
-    assert all(0 < len(block) <= most_rows for block in blocks)
+    assert all(0 < len(block) <= 1.5 * block_rows for block in blocks)

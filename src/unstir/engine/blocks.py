@@ -70,7 +70,10 @@ def blocks_of(n_rows: int, block_rows: int) -> list[slice]:
 def even_blocks(n_rows: int, most_rows: int) -> list[slice]:
     """Blocks of one size, and of an even number, so that no thread idles through the last."""
     count = -(-n_rows // max(most_rows, 1))
-    count = min(count + count % 2 * (count > 1), n_rows)
+    return equal_blocks(n_rows, min(count + count % 2 * (count > 1), n_rows))
+
+
+def equal_blocks(n_rows: int, count: int) -> list[slice]:
     bounds = [i * n_rows // max(count, 1) for i in range(count + 1)]
     return [slice(*pair) for pair in pairwise(bounds)]
 

@@ -2,40 +2,73 @@
 
 from collections.abc import Callable
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
+from scipy import sparse
 
 from unstir.engine.arrays import Array, Matrix, kernel_ready
-from unstir.engine.blocks import even_blocks, map_items
-from unstir.engine.scheduler import has_cluster, map_anywhere
-from unstir.engine.turned import Turned
+from unstir.engine.blocks import equal_blocks, even_blocks, map_items
+from unstir.engine.scheduler import has_cluster, map_on_shares
+from unstir.engine.turned import Turned, is_sparse
 
 Result = TypeVar("Result")
 Kept = TypeVar("Kept")
 
 _FEWEST_TAPERED = 8
-_FEWEST_BLOCKS_TO_SEND = 64  # a cluster would take longer to hand out fewer than to solve them
+_SHARES = 32  # in which a cluster holds a matrix, whatever the size of a pass's blocks
 
 
 def map_pass(
-    work: Callable[[Any, slice], Result],
-    data: Any,
-    n_rows: int,
-    most_rows: int,
+    work: Callable[[tuple[Matrix, ...], slice, slice], Result],
+    matrices: tuple[Matrix, ...],
+    block_rows: int,
     store: Callable[[slice, Result], Kept],
 ) -> list[Kept]:
-    """`store(rows, work(data, rows))`, block by block. A cluster keeps `data` between passes.
+    """`store(rows, work(matrices, within, rows))`, for blocks of about `block_rows` rows.
 
+    A cluster's worker gets only shares of the matrices, and keeps them between passes; `within`
+    is the place of `rows` in them. Matrices after the first may be None, or have one row for all.
     `store` runs on this computer, so it can put a block's results in place as soon as they exist.
     `work` must call kernels through a module's function: one that it names itself is sent to
     the workers as source, and compiled there anew.
     """
-    blocks = _tapered(even_blocks(n_rows, most_rows))
-    if has_cluster() and len(blocks) >= _FEWEST_BLOCKS_TO_SEND:
-        return list(map(store, blocks, map_anywhere(work, data, blocks)))
-    return map_items(lambda rows: store(rows, work(data, rows)), blocks)
+    n_rows = matrices[0].shape[0]
+    blocks = even_blocks(n_rows, block_rows)
+    # A cluster would take longer to hand out fewer blocks than to solve them.
+    if is_long := len(blocks) >= 2 * _SHARES:  # and no block may straddle two shares
+        blocks = equal_blocks(n_rows, len(blocks) - len(blocks) % _SHARES)
+    blocks = _tapered(blocks)
+    if not (is_long and has_cluster()):
+        return map_items(lambda rows: store(rows, work(matrices, rows, rows)), blocks)
+    shares = equal_blocks(n_rows, _SHARES)
+    places = [
+        [
+            (slice(rows.start - share.start, rows.stop - share.start), rows)
+            for rows in blocks
+            if share.start <= rows.start < share.stop
+        ]
+        for share in shares
+    ]
+    results = map_on_shares(
+        lambda given, place: work(given, *place),
+        matrices,
+        (tuple(_share_of(matrix, share) for matrix in matrices) for share in shares),
+        places,
+    )
+    return list(map(store, blocks, results))
+
+
+def _share_of(matrix: Matrix, rows: slice) -> Matrix:
+    if matrix is None or matrix.shape[0] == 1:
+        return matrix
+    share = matrix[rows]
+    if is_sparse(share):
+        share.indices, share.indptr = sparse.safely_cast_index_arrays(share)
+        return share
+    # Pickling would turn a view that runs by columns, and products would then round otherwise.
+    return share if share.flags.c_contiguous else share.copy("K")
 
 
 def _tapered(blocks: list[slice]) -> list[slice]:

@@ -76,14 +76,14 @@ def _with_product(
     whole = aligned_zeros((len(thin), -(-width // 8) * 8), precision(matrix))
     whole[:, :width] = thin
 
-    def work(matrix: Matrix, rows: slice) -> Result:
-        return finish(_product(matrix, rows, whole)[:, :width], rows)
+    def work(given: tuple[Matrix, ...], within: slice, rows: slice) -> Result:
+        return finish(_product(given[0], within, whole)[:, :width], rows)
 
     entries, fewest = matrix.shape[1], _FEWEST_ROWS
     if is_sparse(matrix):
         entries, fewest = matrix.nnz // n_rows * _SPARSE_COST, 1
     per_row = (entries + 64) * max(width, 24)  # a narrower product waits for memory
-    map_pass(work, matrix, n_rows, max(_WORK_PER_BLOCK // per_row, fewest), store)
+    map_pass(work, (matrix,), max(_WORK_PER_BLOCK // per_row, fewest), store)
 
 
 def _product(matrix: Matrix, rows: slice, thin: Array) -> Array:

@@ -1,8 +1,7 @@
 """Nonnegative regression of many rows on one dictionary."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -23,8 +22,6 @@ from unstir.errors import InputError
 
 _WORK_PER_BLOCK = 6_000_000  # entries times parts: a few milliseconds
 _MOST_BLOCK_ROWS = 2048
-
-EntryWeights = Callable[[slice], Array]  # for a block of rows: a row for each, or one for all
 
 
 @dataclass(frozen=True)
@@ -77,7 +74,8 @@ def solve_rows(
     *,
     depth: Array | float | Literal["total"] = 1.0,
     allowed: Array | None = None,
-    entry_weights: Array | EntryWeights | None = None,
+    entry_weights: Array | None = None,
+    missing: Matrix | None = None,
     penalties: Sequence[Penalty] = (),
     subset: BestSubset | None = None,
     start: Array | None = None,
@@ -104,7 +102,8 @@ def solve_rows(
         The other weights are zero.
     entry_weights : (n_columns,) or (n_rows, n_columns)
         A mask of the entries to use, or a weight for each one's loss. Unused entries may be NaN.
-        A function of a slice of rows may lay them out, a block at a time.
+    missing : bool, (n_rows, n_columns), dense or CSR
+        Further entries that are not used.
     start : (n_rows, n_parts)
         By default a weighted least-squares fit. With `max_iter=0` it is only scored.
     restarts, seed
@@ -122,21 +121,22 @@ def solve_rows(
     if dictionary.shape[1] != data.shape[1]:
         raise InputError(f"The data have {data.shape[1]} columns, the parts {dictionary.shape[1]}.")
     dtype = np.dtype(np.float32 if dictionary.dtype == np.float32 else np.float64)
-    if entry_weights is not None and not callable(entry_weights):
-        entry_weights = partial(_weights_of, np.atleast_2d(entry_weights))
+    if entry_weights is not None:
+        entry_weights = np.atleast_2d(entry_weights)
     if held is not None and (start is None or restarts):
         raise InputError("Held weights need a start, and rule out restarts.")
     is_linked = family.link != "identity"
     if start is None and is_linked:
-        start = _linked_start(data, dictionary, family, depth, allowed, entry_weights)
+        start = _linked_start(data, dictionary, family, depth, allowed, entry_weights, missing)
     random_starts = np.zeros((0, n_parts))
     if restarts:
         random_starts = np.random.default_rng(seed).dirichlet(np.full(n_parts, 0.3), restarts)
     n_columns = data.shape[1]
     idle: list[Row] = []  # scratch space is as long as a row, so blocks hand it on
 
-    def solve(given: tuple[Matrix, EntryWeights | None], rows: slice) -> Solution:
-        block = _block_of(*given, rows, depth, dtype)
+    def solve(given: tuple[Matrix, ...], within: slice, rows: slice) -> Solution:
+        depths = depth if isinstance(depth, str) else np.broadcast_to(depth, n_rows)[rows]
+        block = _block_of(given[0], weights_in(given[1], given[2], within), within, depths, dtype)
         weights, movable = _opening(start, allowed, held, shape, rows)
         task = Task(
             block,
@@ -169,7 +169,7 @@ def solve_rows(
         if is_sparse(data) and isinstance(family, Poisson | QuasiPoisson):
             per_row = n_parts * padded(data.nnz // max(n_rows, 1) + 1)
         most_rows = min(_WORK_PER_BLOCK // per_row, _MOST_BLOCK_ROWS)
-        histories = map_pass(solve, (data, entry_weights), n_rows, most_rows, store)
+        histories = map_pass(solve, (data, entry_weights, missing), most_rows, store)
     history = sum(histories, found.history)[: found.iterations.max(initial=0) + 1]
     return RowFit(**found._replace(history=history)._asdict())
 
@@ -187,8 +187,14 @@ def _run_kernels(
     idle.append(row)
 
 
-def _weights_of(weights: Array, rows: slice) -> Array:
-    return weights if len(weights) == 1 else weights[rows]
+def weights_in(given: Array | None, missing: Matrix | None, rows: slice | Array) -> Array | None:
+    """Those of the entries of these rows: a row for each, one for all, or None if all are 1."""
+    if given is not None and len(given) > 1:
+        given = given[rows]
+    if missing is None:
+        return given
+    is_present = ~dense(missing[rows])
+    return is_present if given is None else given * is_present
 
 
 def _linked_start(
@@ -197,7 +203,8 @@ def _linked_start(
     family: Family,
     depth: Array | float | str,
     allowed: Array | None,
-    entry_weights: EntryWeights | None,
+    entry_weights: Array | None,
+    missing: Matrix | None,
 ) -> Array:
     """Least squares on the scale of the link."""
     return solve_rows(
@@ -207,6 +214,7 @@ def _linked_start(
         depth=1.0 if isinstance(depth, str) else depth,
         allowed=allowed,
         entry_weights=entry_weights,
+        missing=missing,
     ).weights
 
 
@@ -266,14 +274,10 @@ def _shared(
 
 
 def _block_of(
-    data: Matrix,
-    entry_weights: EntryWeights | None,
-    rows: slice,
-    depth: Array | float | str,
-    dtype: np.dtype,
+    data: Matrix, entry_weights: Array | None, rows: slice, depth: Array | str, dtype: np.dtype
 ) -> Block:
     n_rows, n_columns = rows.stop - rows.start, data.shape[1]
-    weights = np.zeros((0, n_columns)) if entry_weights is None else entry_weights(rows)
+    weights = np.zeros((0, n_columns)) if entry_weights is None else entry_weights
     if is_sparse(data):
         if data.has_canonical_format:
             values, columns, starts = stored_rows(data, rows, data.dtype)
@@ -287,13 +291,11 @@ def _block_of(
         values = (np.where(weights > 0, data[rows], 0) if len(weights) else data[rows]).ravel()
         columns, starts = np.zeros(0, np.int32), np.arange(n_rows + 1) * n_columns
     if isinstance(depth, str):
-        depths = np.add.reduceat(np.append(values, 0), starts[:-1]) * (np.diff(starts) > 0)
-    else:
-        depths = np.broadcast_to(depth, data.shape[:1])[rows]
+        depth = np.add.reduceat(np.append(values, 0), starts[:-1]) * (np.diff(starts) > 0)
     return Block(
         kernel_ready(values, dtype),
         columns,
         starts,
         kernel_ready(weights, dtype),
-        np.where(depths > 0, depths, 1.0).astype(np.float64),
+        np.where(depth > 0, depth, 1.0).astype(np.float64),
     )

@@ -5,14 +5,14 @@ import threading
 import warnings
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from unstir import __version__
-from unstir.engine.blocks import be_serial, collect, map_items
+from unstir.engine.blocks import be_serial, collect, equal_blocks, map_items
 from unstir.errors import InputError, require_extra
 
 Item = TypeVar("Item")
@@ -30,7 +30,7 @@ class _Cluster:
 
     def __init__(self, client: Any) -> None:
         self.client = client
-        self._resident: OrderedDict[str, Any] = OrderedDict()
+        self._resident: OrderedDict[str, list[Any]] = OrderedDict()
         self.tokens: dict[int, str] | None = None  # of arrays by their id, while they cannot change
 
     def send(self, value: Any, key: str | None = None) -> Any:
@@ -39,12 +39,15 @@ class _Cluster:
             warnings.filterwarnings("ignore", "Sending large graph")
             return self.client.submit(_Held.get, _Held(value), key=key, pure=False)
 
-    def keep(self, value: Any) -> Any:
+    def keep(self, value: Any, shares: Iterable[Any], n_shares: int) -> list[Any]:
+        """The `shares` of `value` on the workers. They are made only if they are not there yet."""
         from dask.base import tokenize
 
         parts = value if isinstance(value, tuple) else (value,)
-        key = f"unstir-input-{tokenize(type(value), *map(self._token, parts))}"
-        self._resident[key] = self._resident.pop(key, None) or self.send(value, key)
+        key = f"unstir-input-{tokenize(type(value), n_shares, *map(self._token, parts))}"
+        if key not in self._resident:
+            self._resident[key] = [self.send(share, f"{key}-{i}") for i, share in enumerate(shares)]
+        self._resident.move_to_end(key)
         if len(self._resident) > _MOST_RESIDENT:
             self._resident.popitem(last=False)
         return self._resident[key]
@@ -123,20 +126,34 @@ def map_anywhere(
 
     `work` must change nothing in memory, and may be run twice. Workers keep `data` for later calls.
     """
-    cluster = _cluster.get()
-    if cluster is None or len(items) < 2:
+    if not has_cluster() or len(items) < 2:
         return map_items(lambda item: work(data, item), items, label, on_result)
-    client = cluster.client
+    return map_on_shares(work, data, [data], [items], label, on_result)
+
+
+def map_on_shares(
+    work: Callable[[Any, Item], Result],
+    data: Any,
+    shares: Iterable[Any],
+    items: Sequence[Sequence[Item]],
+    label: str | None = None,
+    on_result: Callable[[Result], None] | None = None,
+) -> list[Result]:
+    """On the cluster, `work(share, item)` for each share of `data` and each of its own items."""
+    cluster = _cluster.get()
+    assert cluster is not None
+    client, n_items = cluster.client, sum(map(len, items))
     if not (n_threads := sum(client.nthreads().values())):
         log.info("Waiting for the cluster's first worker.")
-    step = -(-len(items) // (_TASKS_PER_THREAD * max(n_threads, 8)))
-    shared = cluster.send(work), cluster.keep(data)
+    n_tasks = -(-_TASKS_PER_THREAD * max(n_threads, 8) // len(items))  # of each share
+    sent = cluster.send(work)
     futures = [
-        client.submit(_run, __version__, *shared, _Held(items[i : i + step]), pure=False)
-        for i in range(0, len(items), step)
+        client.submit(_run, __version__, sent, share, _Held(own[task]), pure=False)
+        for share, own in zip(cluster.keep(data, shares, len(items)), items, strict=True)
+        for task in equal_blocks(len(own), min(n_tasks, len(own)))
     ]
     try:
-        return collect(_results_of(futures), len(items), label, on_result)
+        return collect(_results_of(futures), n_items, label, on_result)
     finally:
         client.cancel(futures)
 

@@ -1,7 +1,6 @@
 """A matrix with the weights of its entries, ready for the row solver."""
 
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from unstir.engine.arrays import Array, Matrix, dense
 from unstir.engine.blocks import even_blocks
 from unstir.engine.families import Family, Gaussian
 from unstir.engine.products import precision
-from unstir.engine.rows import RowFit, solve_rows
+from unstir.engine.rows import RowFit, solve_rows, weights_in
 from unstir.engine.turned import turned
 from unstir.errors import InputError
 from unstir.models.nmf.matrices import (
@@ -41,7 +40,7 @@ class Rows:
         return self.given_weights is not None or self.missing is not None
 
     def weights_of(self, rows: slice | Array) -> Array | None:
-        return _weights_of(self.given_weights, self.missing, rows) if self.is_weighted else None
+        return weights_in(self.given_weights, self.missing, rows)
 
     def present(self) -> Array:
         """The values that are not missing; of a sparse matrix, the extremes and a zero."""
@@ -83,14 +82,8 @@ class Rows:
         if start is None and is_special and noise.power and noise.link == "identity":
             start = self.solve(parts, Gaussian(), None, allowed=options.get("allowed")).weights
             start = self.below(start + 0.01 * start.mean(axis=1, keepdims=True), parts, noise)
-        if self.is_weighted:
-            options["entry_weights"] = partial(_weights_of, self.given_weights, self.missing)
+        options |= {"entry_weights": self.given_weights, "missing": self.missing}
         return solve_rows(self.values, parts, noise, start=start, **options)
-
-
-def _weights_of(given: Array | None, missing: Matrix | None, rows: slice | Array) -> Array:
-    is_present = True if missing is None else ~dense(missing[rows])
-    return np.asarray(is_present if given is None else given[rows] * is_present)
 
 
 def rows_of(matrix: Matrix, entry_weights: Array | None) -> Rows:
