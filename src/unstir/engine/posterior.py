@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from unstir.engine.arrays import Array, kernel_ready
+from unstir.engine.arrays import Array, aligned_zeros, kernel_ready
 from unstir.engine.jit import inline, lean_kernel, routine
 
 _SWEEPS = 4
@@ -41,7 +41,8 @@ def posterior_of(precision: Array, shift: Array, prior: UnitPrior) -> Posterior:
     count, size = (kernel_ready(np.broadcast_to(x, shift.shape), float) for x in prior[:2])
     prior = UnitPrior(count, size, *map(float, prior[2:]))
     out = Posterior(*np.zeros((3, *shift.shape)))
-    scratch = np.zeros((n_parts, n_parts)), np.zeros((6, n_parts))
+    length = -(-n_parts // 8) * 8  # so that the loops along a row are whole vectors
+    scratch = aligned_zeros((n_parts, length), float), aligned_zeros((6, length), float)
     _propagate(kernel_ready(precision, float), kernel_ready(shift, float), prior, *scratch, out)
     return out
 
@@ -55,7 +56,7 @@ def _absorb(
         column[j] = covariance[k, j]
     damped = 1 / (1 + precision * column[k])
     move = (shift - precision * centre[k]) * damped
-    for i in range(len(column)):
+    for i in range(len(covariance)):
         centre[i] += move * column[i]
         factor, row = precision * damped * column[i], covariance[i]
         for j in range(len(column)):
@@ -65,12 +66,12 @@ def _absorb(
 @inline
 def _invert(matrix: Array, column: Array) -> None:
     """Gauss-Jordan in place; a positive definite matrix needs no pivoting."""
-    for k in range(len(column)):
+    for k in range(len(matrix)):
         inverse = 1 / matrix[k, k]
         matrix[k, k] = 1
         for j in range(len(column)):
             column[j] = matrix[k, j] * inverse
-        for i in range(len(column)):
+        for i in range(len(matrix)):
             factor, row = matrix[i, k], matrix[i]
             row[k] = 0
             for j in range(len(column)):

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from unstir.engine.arrays import Array, aligned_zeros, kernel_ready, padded
+from unstir.engine.arrays import Array, kernel_ready
 from unstir.engine.family_kernels import negative_binomial_terms
 from unstir.engine.jit import inline, lean_kernel
-from unstir.engine.vector import at_most, combine, copy, project, weighted_gram
+from unstir.engine.vector import at_most, copy
 
 # A first fit may wrongly leave a type out, so variances assume a share of the slide's average.
 AVERAGE_SHARE = 0.25
@@ -25,13 +25,6 @@ class Evidence(NamedTuple):
     precision: Array
     shift: Array
     misfit: Array
-
-
-class _Design(NamedTuple):
-    rows: Array  # the profiles, then the directions; padded
-    average: Array  # the slide's mean weights
-    gene_weight: Array
-    dispersion: float
 
 
 def variance_ratio(mean: Array) -> Array:
@@ -50,89 +43,90 @@ def evidence_of(
 ) -> Evidence:
     """Serial. `first_fit` holds shares of each spot's total, and `used` may mask genes."""
     (n_spots, n_genes), n_types = counts.shape, len(profiles)
-    n_rows, length = n_types + len(directions), padded(n_genes)
-    design = _Design(
-        aligned_zeros((n_rows, length), np.float32),
-        kernel_ready(average, float),
-        aligned_zeros((length,), np.float32),
-        float(dispersion),
+    counts, rows = (
+        kernel_ready(x, np.float32) for x in (counts, np.vstack([profiles, directions]))
     )
-    design.rows[:, :n_genes] = np.vstack([profiles, directions])
-    design.gene_weight[:n_genes] = used
+    typical, used = (
+        kernel_ready(np.broadcast_to(x, n_genes), np.float32) for x in (average @ profiles, used)
+    )
     out = Evidence(
         np.empty((n_spots, n_types, n_types)), *map(np.empty, (first_fit.shape, n_spots))
     )
-    scratch = (
-        aligned_zeros((5, length), np.float32),
-        np.zeros((n_rows + 2, n_rows)),
-        np.arange(n_rows),
-    )
-    _reduce(kernel_ready(counts, np.float32), kernel_ready(first_fit, float), design, *scratch, out)
+    # Whole products are far faster than a pass over the profiles for each spot.
+    weights, depths = first_fit.astype(np.float32).dot(rows[:n_types]), np.empty(n_spots)
+    _weigh(counts, typical, used, weights, depths, out.misfit)
+    triangles = weights.dot(_pairs_of(rows).T)
+    shifts = np.multiply(weights, counts, out=weights).dot(rows.T).astype(float)
+    _reduce(triangles, shifts, depths, float(dispersion), np.zeros((len(rows), len(rows))), out)
     return out
 
 
-@inline
-def _weigh_genes(counts: Array, fitted: Array, typical: Array, used: Array, weight: Array) -> float:
-    """Fill in each gene's weight, and return the sum of the weighted squared residuals."""
-    real = weight.dtype.type
-    total: float = real(0)
-    for g in range(len(weight)):
-        mean = fitted[g] + real(AVERAGE_SHARE) * (typical[g] - fitted[g])
-        information = negative_binomial_terms(counts[g], mean, real(_EXTRA_VARIANCE))[3] * used[g]
-        square = (counts[g] - fitted[g]) * (counts[g] - fitted[g]) * information
-        # A single count is never an outlier, however small its mean.
-        trust = at_most(real(_OUTLYING) * (real(1) + information) / square, real(1))
-        weight[g] = information * trust
-        total += square * trust
-    return total
+def _pairs_of(rows: Array) -> Array:
+    """The product of each row with itself and with each earlier one."""
+    pairs = np.empty((len(rows) * (len(rows) + 1) // 2, rows.shape[1]), rows.dtype)
+    _multiply_pairs(rows, pairs)
+    return pairs
+
+
+@lean_kernel
+def _multiply_pairs(rows: Array, pairs: Array) -> None:
+    for k in range(len(rows)):
+        for j in range(k + 1):
+            pair, one, other = pairs[k * (k + 1) // 2 + j], rows[k], rows[j]
+            for g in range(len(pair)):
+                pair[g] = one[g] * other[g]
+
+
+@lean_kernel
+def _weigh(
+    counts: Array, typical: Array, used: Array, weights: Array, depths: Array, misfit: Array
+) -> None:
+    """`weights` comes in holding each gene's fitted share of its spot."""
+    real = weights.dtype.type
+    for i in range(len(counts)):
+        observed, weight = counts[i], weights[i]
+        depth = total = real(0)
+        for g in range(len(observed)):
+            depth += observed[g]
+        for g in range(len(observed)):
+            count, fitted = observed[g], depth * weight[g]
+            mean = fitted + real(AVERAGE_SHARE) * (depth * typical[g] - fitted)
+            information = negative_binomial_terms(count, mean, real(_EXTRA_VARIANCE))[3] * used[g]
+            square = (count - fitted) * (count - fitted) * information
+            # A single count is never an outlier, however small its mean.
+            trust = at_most(real(_OUTLYING) * (real(1) + information) / square, real(1))
+            weight[g] = information * trust
+            total += square * trust
+        depths[i], misfit[i] = depth, total / len(observed)
 
 
 @inline
 def _integrate_out(gram: Array, shift: Array, n_kept: int, prior_precision: float) -> None:
+    """In place, on the lower triangle."""
     for last in range(len(shift) - 1, n_kept - 1, -1):
-        inverse = 1 / (gram[last, last] + prior_precision)
+        inverse, outgoing = 1 / (gram[last, last] + prior_precision), gram[last]
         for i in range(last):
-            factor = gram[last, i] * inverse
+            factor, row = outgoing[i] * inverse, gram[i]
             shift[i] -= factor * shift[last]
-            for j in range(last):
-                gram[i, j] -= factor * gram[last, j]
+            for j in range(i + 1):
+                row[j] -= factor * outgoing[j]
 
 
 @lean_kernel
 def _reduce(
-    counts: Array,
-    first_fit: Array,
-    design: _Design,
-    genes: Array,
-    square: Array,
-    every: Array,
-    out: Evidence,
+    triangles: Array, shifts: Array, depths: Array, dispersion: float, gram: Array, out: Evidence
 ) -> None:
-    observed, fitted, typical, weight, spare = genes[0], genes[1], genes[2], genes[3], genes[4]
-    n_rows, n_types = len(every), first_fit.shape[1]
-    gram, shift, scaled = square[:n_rows], square[n_rows], square[n_rows + 1]
-    for i in range(len(counts)):
-        copy(counts[i], observed)
-        depth = np.float32(0)
-        for g in range(len(observed)):
-            depth += observed[g]
-        for shares, mean in ((first_fit[i], fitted), (design.average, typical)):
-            for k in range(n_types):
-                scaled[k] = depth * shares[k]
-            mean[:] = 0
-            combine(design.rows, every, n_types, scaled, mean)
-        chi_square = _weigh_genes(observed, fitted, typical, design.gene_weight, weight)
-        out.misfit[i] = chi_square / counts.shape[1]
-        weighted_gram(design.rows, every, n_rows, weight, spare, gram)
-        for g in range(len(spare)):
-            spare[g] = weight[g] * observed[g]
-        project(design.rows, every, n_rows, spare, shift)
-        scale = depth / design.dispersion
-        for k in range(n_rows):
+    n_types = out.shift.shape[1]
+    for i in range(len(triangles)):
+        depth, shift, precision = depths[i], shifts[i], out.precision[i]
+        scale = depth / dispersion
+        for k in range(len(gram)):
             shift[k] *= scale
-            for j in range(n_rows):
-                gram[k, j] *= scale * depth
-        _integrate_out(gram, shift, n_types, max(float(depth), 1.0))
+            row, given = gram[k], triangles[i, k * (k + 1) // 2 :]
+            for j in range(k + 1):
+                row[j] = given[j] * (scale * depth)
+        _integrate_out(gram, shift, n_types, max(depth, 1.0))
         copy(shift[:n_types], out.shift[i])
         for k in range(n_types):
-            copy(gram[k, :n_types], out.precision[i, k])
+            for j in range(k + 1):
+                precision[k, j] = precision[j, k] = gram[k, j]
