@@ -81,9 +81,11 @@ class Deconvolution:
     @property
     def presence(self) -> pd.DataFrame:
         """1 where a type is more likely present than not, or is the spot's main one; else 0."""
-        is_main = self.proportions.eq(self.proportions.max(axis=1), axis=0)
-        called = (self.presence_probability >= 0.5) | is_main
-        return called.astype(np.float32).where(self.proportions.notna())
+        shares = self.proportions.to_numpy()
+        is_main = shares == shares.max(axis=1, keepdims=True)
+        called = (is_main | (self.presence_probability.to_numpy() >= 0.5)).astype(np.float32)
+        called[np.isnan(shares)] = np.nan
+        return pd.DataFrame(called, *self.proportions.axes, copy=False)
 
     def tables(self) -> dict[str, pd.DataFrame]:
         """All tables of spots x types, by name."""

@@ -1,8 +1,11 @@
 """The files of a deconvolution."""
 
 import warnings
+from functools import partial
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from unstir.engine.blocks import map_items
 from unstir.io.anndata_files import write_h5ad
@@ -15,30 +18,29 @@ _MOST_VALUES_AS_CSV = 2_000_000  # past this, the lesser tables are in the h5ad 
 
 
 def write_result(result: Deconvolution, folder: OutputFolder) -> None:
+    by_type = result.tables()
     tables = {
         name: table
-        for name, table in result.tables().items()
+        for name, table in by_type.items()
         if name in _AS_CSV or table.size <= _MOST_VALUES_AS_CSV
     }
     tables |= {"spots": result.spots, "profiles": result.profiles, "types": result.types}
 
     def write(name: str) -> None:
-        table = tables[name]
-        if name == "presence":
-            table = table.astype("Int8")
-        elif name not in ("spots", "profiles", "types"):
-            table = table.round(7)
-        write_table(table, folder.file(f"{name}.csv"))
+        is_shares = name in by_type and name != "presence"
+        write_table(
+            tables[name].round(7) if is_shares else tables[name], folder.file(f"{name}.csv")
+        )
 
-    map_items(write, list(tables))
-    _write_anndata(result, folder)
+    whole = partial(write_h5ad, _as_anndata(result, by_type), folder.file("deconvolution.h5ad"))
+    map_items(lambda job: job(), [whole, *(partial(write, name) for name in tables)])
 
 
-def _write_anndata(result: Deconvolution, folder: OutputFolder) -> None:
+def _as_anndata(result: Deconvolution, by_type: dict[str, pd.DataFrame]) -> Any:
     """Spots x types, so that scanpy and squidpy plot a type as they would a gene."""
     from anndata import AnnData
 
-    layers = {name: table.to_numpy(np.float32) for name, table in result.tables().items()}
+    layers = {name: table.to_numpy(np.float32) for name, table in by_type.items()}
     spots = result.spots.rename_axis(None)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about repeated spot names, which joined slides have
@@ -48,4 +50,4 @@ def _write_anndata(result: Deconvolution, folder: OutputFolder) -> None:
         data.uns["params"] = result.chosen
         if result.coordinates is not None:
             data.obsm["spatial"] = result.coordinates
-        write_h5ad(data, folder.file("deconvolution.h5ad"))
+    return data
