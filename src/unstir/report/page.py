@@ -9,9 +9,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import jinja2
+import numpy as np
 import pandas as pd
 
 from unstir import __version__
+from unstir.engine.arrays import Array
+from unstir.engine.blocks import meanwhile
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -43,15 +46,19 @@ class Page:
 
     def figure(self, figure: "Figure", description: str, dpi: int = 110) -> None:
         """The `description` is for screen readers."""
-        image = io.BytesIO()
+        from matplotlib.backends.backend_agg import FigureCanvasAgg
+
+        figure.set_dpi(dpi)
+        canvas: Any = FigureCanvasAgg(figure)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing")
-            figure.savefig(image, format="png", dpi=dpi, pil_kwargs={"compress_level": 3})
+            canvas.draw()  # `savefig` would go through the figure twice
+        pixels = np.asarray(canvas.buffer_rgba())
         self._blocks.append(
             {
                 "kind": "figure",
                 "description": description,
-                "data": base64.b64encode(image.getvalue()).decode(),
+                "data": meanwhile(lambda: _encoded(pixels)),
                 "width": round(88 * figure.get_figwidth()),
             }
         )
@@ -62,6 +69,13 @@ class Page:
             page=self, blocks=self._blocks, warnings=warnings, version=__version__
         )
         path.write_text(html, encoding="utf-8", errors="replace")
+
+
+def _encoded(pixels: Array) -> str:
+    from matplotlib.image import imsave
+
+    imsave(image := io.BytesIO(), pixels, format="png", pil_kwargs={"compress_level": 3})
+    return base64.b64encode(image.getvalue()).decode()
 
 
 def _formatted(value: object) -> str:
