@@ -171,7 +171,7 @@ def test_columns_of_text_can_be_set_apart(tmp_path, name):
         frame.to_parquet(path)
     else:
         frame.to_csv(path, **({} if name == "t.csv" else {"sep": ";", "decimal": ","}))
-    numbers, text, has_row_names = read_mixed(path, mostly_text)
+    numbers, text, has_row_names, *_ = read_mixed(path, mostly_text)
     assert_clean(numbers)
     assert has_row_names
     assert text.to_dict("list") == {"donor": [*"ab7d"], "remark": ["", "checked", "", ""]}

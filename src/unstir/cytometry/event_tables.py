@@ -29,7 +29,7 @@ def _numeric(path: Path) -> pd.DataFrame:
         if data.X is None:
             raise InputError(f"{path} holds no matrix X.")
         return pd.DataFrame(dense(data.X), columns=data.var_names)
-    table, text, _ = read_mixed(path, lambda _, numbers: numbers < 0.5)
+    table, text, *_ = read_mixed(path, lambda _, numbers: numbers < 0.5).reported()
     if len(names := text.columns):
         log.info("Columns of text in %s were left out: %s.", path, listing(names))
     return table

@@ -10,16 +10,13 @@ import pandas as pd
 
 from unstir.engine.arrays import Array
 from unstir.errors import InputError, listing
-from unstir.io.files import file_kind
 from unstir.io.frames import counted
+from unstir.io.headings import NAMES, heads_names
 from unstir.io.numbers import looks_numeric
-from unstir.io.tables import read_mixed, read_numbers
+from unstir.io.tables import read_mixed
 
 log = logging.getLogger(__name__)
 
-_NAMES_HEADING = re.compile(
-    r"((sample|row|scan|cell|spot|gene|feature)[ _.]?)?(id|name|no|number)?|index", re.IGNORECASE
-)
 _AXIS_HEADING = re.compile(
     r"(raman.?)?shift|wave.?(length|number)s?|(retention.?)?time|rt|m.?z|ppm|nm|2.?theta|energy",
     re.IGNORECASE,
@@ -30,43 +27,60 @@ _FEWEST_ORDERED = 12  # values; fewer may well be in order by chance
 
 def read_measurements(path: Path, row_names: bool | None) -> pd.DataFrame:
     """An axis along the top or the side, or a description of the samples, is no measurement."""
+    read = partial(read_mixed, path, None)
     try:
-        table, _, has_row_names = read_mixed(path, None, row_names=row_names)
-    except InputError:
-        read = partial(read_mixed, path, lambda names, _: ~_spectral_columns(names), header=True)
-        table, described, _ = read(row_names=True)
-        if looks_numeric(str(table.index.name)):  # the first column is a part of the spectrum
-            table, described, _ = read(row_names=False)
-        if not described.shape[1]:
-            raise
-        _warn_of_descriptions(described.columns, path)
+        mixed = read(row_names=row_names)
+    except InputError as error:
+        table = _beside_text(path, error)
         return table.set_axis(counted(len(table))) if row_names is False else table
     header = None
-    has_names = not table.index.equals(counted(len(table)))
-    places = counted(table.shape[1] + has_names)[int(has_names) :]  # the names without a header
-    if file_kind(path) != ".parquet" and table.columns.equals(places):
-        if _starts_with_header(table):
-            log.warning("%s: the first row of numbers was read as the columns' names.", path)
-            header = True
-            table = read_numbers(path, row_names=row_names, header=header)
-        elif has_names and (len(read_numbers(path, row_names=row_names, header=True)) < len(table)):
-            log.warning(
-                "%s: the first row, %r, was read as data; if it is a header, empty its first cell.",
-                path,
-                table.index[0],
-            )
-    if row_names is None and _starts_with_names(table):
+    if not mixed.has_header and _starts_with_header(mixed.numbers):
+        log.warning("%s: the first row of numbers was read as the columns' names.", path)
+        header = True
+        mixed = read(row_names=row_names, header=header)
+    elif not mixed.has_header and mixed.has_row_names:
+        log.warning(
+            "%s: the first row, %r, was read as data; if it is a header, empty its first cell.",
+            path,
+            mixed.numbers.index[0],
+        )
+    if row_names is None and _starts_with_names(mixed.numbers):
         log.warning(
             "%s: the first column, %r, was read as the rows' names; "
             "--no-row-names reads it as data.",
             path,
-            table.columns[0],
+            mixed.numbers.columns[0],
         )
-        if has_row_names:
-            table = _named_by_first_column(table)
+        if mixed.has_row_names:
+            mixed = mixed._replace(numbers=_named_by_first_column(mixed.numbers))
         else:
-            table = read_numbers(path, row_names=True, header=header)
+            mixed = read(row_names=True, header=header)
+    table = mixed.reported().numbers
     return table if row_names is False else _without_descriptions(table, path)
+
+
+def _beside_text(path: Path, error: InputError) -> pd.DataFrame:
+    """Text may describe spectra, or name the rows behind their numbers. Else the `error` stands."""
+    are_names_second = False
+
+    def is_text(headings: pd.Index, shares_of_numbers: Array) -> Array:
+        nonlocal are_names_second
+        is_other = ~_spectral_columns(headings)
+        are_names_second = headings[0] == "" and list(shares_of_numbers[:2]) == [1, 0]
+        is_other[1:2] |= are_names_second
+        if not is_other[1:].any():
+            raise error
+        return is_other
+
+    mixed = read_mixed(path, is_text, row_names=True, header=True)
+    if looks_numeric(str(mixed.numbers.index.name)):  # the first column is a part of the spectrum
+        mixed = read_mixed(path, is_text, row_names=False, header=True)
+    table, described, *_ = mixed.reported()
+    if are_names_second and (names := described.iloc[:, 0]).is_unique:
+        table, described = table.set_axis(pd.Index(names)), described.iloc[:, 1:]
+    if described.shape[1]:
+        _warn_of_descriptions(described.columns, path)
+    return table
 
 
 def _spectral_columns(headings: pd.Index) -> Array:
@@ -91,9 +105,7 @@ def _without_descriptions(table: pd.DataFrame, path: Path) -> pd.DataFrame:
 
 def _warn_of_descriptions(names: pd.Index, path: Path) -> None:
     log.warning(
-        "%s: the columns %s were left out, as all others are headed by numbers.",
-        path,
-        listing(names),
+        "%s: the columns %s were left out, as they describe the rows.", path, listing(names)
     )
 
 
@@ -120,13 +132,13 @@ def _starts_with_header(table: pd.DataFrame) -> bool:
     values, corner = table.to_numpy(), str(table.index[0])
     if len(table) < 2 or looks_numeric(corner):
         return _is_axis(values)
-    is_heading = _NAMES_HEADING.fullmatch(corner) or _is_axis_heading(corner)
+    is_heading = heads_names(corner) or _is_axis_heading(corner)
     is_whole = (np.nan_to_num(values[:200]) % 1 == 0).all(axis=1)
     are_codes = is_whole[0] and not is_whole[1:].any() and len(set(values[0])) == len(values[0]) > 3
     is_alone = (
         values.shape[1] >= 5 and _is_ordered(values[0]) and not any(map(_is_ordered, values[1:200]))
     )
-    return bool((corner and is_heading) or are_codes or is_alone or _is_axis(values))
+    return bool(is_heading or are_codes or is_alone or _is_axis(values))
 
 
 def _is_axis_heading(heading: str) -> bool:
@@ -153,7 +165,5 @@ def _starts_with_names(table: pd.DataFrame) -> bool:
     steps = np.diff(values[0])
     is_even = len(steps) >= 7 and steps[0] != 0 and np.allclose(steps, steps[0], rtol=0.02, atol=0)
     is_odd_one = not looks_numeric(heading) and all(map(looks_numeric, others))
-    is_named = _NAMES_HEADING.fullmatch(heading) or (
-        _is_axis_heading(heading) and _is_ordered(values[0])
-    )
+    is_named = NAMES.fullmatch(heading) or (_is_axis_heading(heading) and _is_ordered(values[0]))
     return bool(is_even or is_odd_one or is_named or _is_axis(values))

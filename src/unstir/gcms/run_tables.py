@@ -11,8 +11,9 @@ import pandas as pd
 from unstir.engine.arrays import Array
 from unstir.errors import InputError, listing
 from unstir.gcms.run import Run, extremes_of
+from unstir.io.files import file_kind
 from unstir.io.numbers import looks_numeric
-from unstir.io.tables import read_numbers
+from unstir.io.tables import read_mixed, read_numbers
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +57,7 @@ def _minutes(path: Path, table: pd.DataFrame, others: list[int]) -> Array:
     if timed:
         times, heading = table.iloc[:, timed[0]].to_numpy(), headings[timed[0]]
     else:
-        times, heading = _times_without_heading(path), ""
+        times, heading = _times_in_row_names(path, table.index), str(table.index.name or "")
     strays = [j for j in others if j not in timed and not _DERIVED_HEADING.fullmatch(headings[j])]
     if strays:
         raise InputError(f"{path}: the heading {listing(headings[j] for j in strays)} is no m/z.")
@@ -90,10 +91,13 @@ def units_per_minute(heading: str) -> float:
     return 60 if words & {"s", "sec", "secs", "second", "seconds"} else 1
 
 
-def _times_without_heading(path: Path) -> Array:
-    table = read_numbers(path, header=True, row_names=False)
-    times = np.asarray(table.iloc[:, 0], float)
+def _times_in_row_names(path: Path, names: pd.Index) -> Array:
+    if file_kind(path) == ".parquet":
+        times, heading = pd.to_numeric(names, errors="coerce").to_numpy(float), ""
+    else:  # the other columns have a say in the decimal mark
+        table = read_mixed(path, None, header=True, row_names=False).numbers
+        times, heading = np.asarray(table.iloc[: len(names), 0], float), str(table.columns[0])
     are_row_numbers = times[0] in (0, 1) and (np.diff(times) == 1).all()
-    if are_row_numbers or _MASS_HEADING.fullmatch(str(table.columns[0])):
+    if are_row_numbers or _MASS_HEADING.fullmatch(heading):
         raise InputError(f"{path} needs the retention time in minutes as its first column.")
-    return times
+    return np.asarray(times)

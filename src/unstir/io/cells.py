@@ -1,13 +1,14 @@
 """Cut the rows of a table's text into cells, a piece on each thread."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from unstir.engine.arrays import Array
@@ -15,9 +16,9 @@ from unstir.engine.blocks import map_items
 from unstir.errors import InputError
 from unstir.io.files import reading
 from unstir.io.layout import Layout
-from unstir.io.numbers import MISSING, decimal_mark, looks_numeric, parse_numbers
+from unstir.io.numbers import MISSING, looks_numeric, parse_numbers, settled_mark
 
-_GLANCED_ROWS, _JUDGED_ROWS = 10, 200
+_GLANCED_ROWS, _JUDGED_COLUMNS = 10, 200
 _BATCH_VALUES = 1 << 20
 _NO_MARK = "\x01"  # so that only whole numbers pass
 _PIECE_CHARACTERS = 1 << 21
@@ -32,62 +33,80 @@ def split_text(path: Path, text: str, layout: Layout) -> pa.Table:
         return pa.concat_tables(map_items(split, list(_pieces(text, layout))))
 
 
-def shares_of_numbers(path: Path, text: str, layout: Layout) -> Array:
+def share_of_numbers(cells: Sequence[str]) -> float:
+    """Among the cells that are filled; NaN if none is."""
+    if cells and all(map(looks_numeric, cells[:_GLANCED_ROWS])):
+        return 1.0
+    filled = [cell for x in cells if (cell := x.strip()) not in MISSING]
+    return sum(map(looks_numeric, filled)) / len(filled) if filled else np.nan
+
+
+def shares_of_numbers(path: Path, text: str, layout: Layout, n_columns: int) -> Array:
     """For each column, the share of numbers among its first filled cells; 1 if there are none."""
-
-    def share(column: pa.ChunkedArray) -> float:
-        if all(map(looks_numeric, column[:_GLANCED_ROWS].to_pylist())):
-            return 1.0
-        filled = [cell for x in column.to_pylist() if (cell := x.strip()) not in MISSING]
-        return sum(map(looks_numeric, filled)) / len(filled) if filled else 1.0
-
-    return np.array([share(column) for column in _head(path, text, layout).columns])
+    shares = np.array([share_of_numbers(layout.first_cells(j)) for j in range(n_columns)])
+    if len(late := np.flatnonzero(np.isnan(shares))):
+        table = split_text(path, text, layout)
+        for j in late.tolist():
+            shares[j] = share_of_numbers(table[layout.margin + j].unique()[:100].to_pylist())
+    return np.asarray(np.nan_to_num(shares, nan=1))
 
 
 def split_numbers(
     path: Path, text: str, layout: Layout, numeric: list[int], names: list[str]
 ) -> tuple[pa.Table, Array]:
-    """The columns that are not `numeric`, as text, and the values of those that are."""
+    """The columns that are not `numeric`, as text, and the values of those that are.
+
+    `names` are the headings of the `numeric` columns.
+    """
     others = sorted({*range(layout.width)} - {*numeric})
-    for mark in _likely_marks(path, text, layout, numeric):
+
+    def parsed(table: pa.Table, columns: list[int]) -> Array:
+        def where(row: int, column: int) -> str:
+            has_names = layout.margin in others
+            name = repr(table[str(layout.margin)][row].as_py()) if has_names else row + 1
+            return f"{path}: row {name}, column {names[numeric.index(columns[column])]!r}"
+
+        parts = [part for j in columns for part in table[str(j)].chunks]
+        cells = pa.chunked_array(parts, pa.string()).combine_chunks()
+        return parse_numbers(cells, len(columns), layout.delimiter, where)
+
+    for mark, unsettled in _shortcuts(layout, numeric):
         with suppress(pa.ArrowInvalid):  # some cell is not a plain number, so look at each one
-            return _split_plain_numbers(path, text, layout, numeric, others, mark)
+            table, values = _split_plain_numbers(path, text, layout, numeric, unsettled, mark)
+            if unsettled:
+                values[:, np.searchsorted(numeric, unsettled)] = parsed(table, unsettled)
+            return table.select(list(map(str, others))), values
     table = split_text(path, text, layout)
-
-    def where(cell: int) -> str:
-        column, row = divmod(cell, len(table))
-        name = repr(table[0][row].as_py()) if numeric[0] else row + 1
-        return f"{path}: row {name}, column {names[numeric[column]]!r}"
-
-    values = parse_numbers(_cells_of(table, numeric), layout.delimiter, where)
-    return table.select(others), np.ascontiguousarray(values.reshape(len(numeric), len(table)).T)
+    return table.select(others), parsed(table, numeric)
 
 
-def _likely_marks(path: Path, text: str, layout: Layout, numeric: list[int]) -> Iterator[str]:
-    """Decimal marks such that, if all cells are plain numbers under one, no other is possible."""
-    is_doubtful = layout.delimiter == ";"  # there, 1.234 may mean 1234
-    if not is_doubtful:
-        yield "."
-    mark = decimal_mark(_cells_of(_head(path, text, layout), numeric))
-    if is_doubtful or mark == ",":
-        yield mark or _NO_MARK
+def _shortcuts(layout: Layout, numeric: list[int]) -> Iterator[tuple[str, list[int]]]:
+    """A decimal mark, and the columns that need a closer look.
 
-
-def _head(path: Path, text: str, layout: Layout) -> pa.Table:
-    with reading(path, "a table"):
-        return _split(path, text[next(_pieces(text, layout))], layout)[:_JUDGED_ROWS]
-
-
-def _cells_of(table: pa.Table, columns: list[int]) -> pa.Array:
-    return pa.chunked_array(
-        [part for j in columns for part in table[j].chunks], pa.string()
-    ).combine_chunks()
+    If all other cells are plain numbers under that mark, no other reading of them is possible.
+    """
+    if layout.delimiter == ",":
+        yield ".", []
+    first = {j: layout.first_cells(j - layout.margin) for j in numeric}
+    marked = [j for j, cells in first.items() if re.search("[.,]", "".join(cells))]
+    cells = pa.array([cell for j in marked[:_JUDGED_COLUMNS] for cell in first[j]], pa.string())
+    mark = settled_mark(cells, len(marked[:_JUDGED_COLUMNS]), len(numeric))
+    if layout.delimiter == "," and mark != ",":
+        return
+    if mark:
+        yield mark, []
+    elif len(marked) < len(numeric):
+        yield _NO_MARK, marked
 
 
 def _split_plain_numbers(
-    path: Path, text: str, layout: Layout, numeric: list[int], others: list[int], mark: str
+    path: Path, text: str, layout: Layout, numeric: list[int], unsettled: list[int], mark: str
 ) -> tuple[pa.Table, Array]:
-    pieces = list(_pieces(text, layout))
+    """The `unsettled` ones among the `numeric` columns are left as text, and their values open."""
+    pieces, plain = list(_pieces(text, layout)), {*numeric} - {*unsettled}
+    others = [j for j in range(layout.width) if j not in plain]
+    stand_in = min(plain)
+    sources = [j if j in plain else stand_in for j in numeric]
 
     def most_rows(piece: slice) -> int:
         # `str.count` is several times slower, and keeps the GIL.
@@ -99,8 +118,8 @@ def _split_plain_numbers(
     values = np.empty((starts[-1], len(numeric)))
 
     def fill(i: int) -> tuple[pa.Table, int]:
-        table = _split(path, text[pieces[i]], layout, numeric, mark)
-        copy_floats(table.select(numeric), values[starts[i] :])
+        table = _split(path, text[pieces[i]], layout, plain, mark)
+        copy_floats(table.select(sources), values[starts[i] :])
         return table.select(others), len(table)
 
     (tables, lengths), n_rows = zip(*map_items(fill, range(len(pieces))), strict=True), 0
@@ -134,7 +153,7 @@ def _pieces(text: str, layout: Layout) -> Iterator[slice]:
 
 
 def _split(
-    path: Path, piece: str, layout: Layout, numeric: Iterable[int] = (), mark: str = "."
+    path: Path, piece: str, layout: Layout, numeric: Collection[int] = (), mark: str = "."
 ) -> pa.Table:
     """The `numeric` columns as floats, and the others as text."""
     ragged: list[Any] = []
@@ -146,7 +165,7 @@ def _split(
 
     names = [str(j) for j in range(layout.width)]
     types = dict.fromkeys(names, pa.string()) | {names[j]: pa.float64() for j in numeric}
-    blank_row = rf'\n[{re.escape(layout.delimiter)} "]*(?=\n)'
+    blank_row = rf'\n(?:[{re.escape(layout.delimiter)} ]|"")*+(?=\n)'
     body = re.sub(blank_row, "", f"\n{piece}\n").encode()
     table = pyarrow.csv.read_csv(
         pa.py_buffer(body),
@@ -161,9 +180,28 @@ def _split(
         ),
         pyarrow.csv.ConvertOptions(column_types=types, null_values=MISSING, decimal_point=mark),
     )
+    if b'"' in body:
+        texts = [table[j] for j in range(layout.width) if j not in numeric]
+        _refuse_open_quotes(path, texts, [row.text for row in ragged], layout)
     if ragged:
         raise InputError(
             f"{path}: the row that starts {ragged[0].text[:30]!r} has {ragged[0].actual_columns} "
             f"cells where the others have {layout.width}."
         )
     return table
+
+
+def _refuse_open_quotes(
+    path: Path, columns: list[pa.ChunkedArray], ragged: list[str], layout: Layout
+) -> None:
+    """A stray quote makes one cell of the rows below it, up to the next quote or the end."""
+    cells = pa.chunked_array([part for column in columns for part in column.chunks], pa.string())
+    for cell in [*cells.filter(pc.match_substring(cells, "\n")).unique().to_pylist(), *ragged]:
+        lines = cell.split("\n")[1:]
+        rows = [line for line in lines if line and line.count(layout.delimiter) >= layout.width - 1]
+        # In a narrow table, a line of a real note may have as many delimiters as a row.
+        if rows and (len(rows) * max(layout.width - 1, 1) > 2 or cell != cell.strip("\n")):
+            raise InputError(
+                f'{path}: a quote (") is not closed in the line above the one that starts '
+                f"{rows[0][:30]!r}."
+            )

@@ -1,4 +1,4 @@
-"""Find the table in a text: its delimiter, its header, and where its rows start."""
+"""Find the table in a text: its header, its margins, and where its rows start."""
 
 import csv
 import re
@@ -8,13 +8,12 @@ from dataclasses import dataclass
 from itertools import islice, pairwise
 from typing import NamedTuple
 
+from unstir.io.delimiters import HEAD_CHARACTERS, HEAD_LINES
+from unstir.io.headings import ONLY_TOTAL, heads_names
 from unstir.io.limits import MOST_COLUMNS
 from unstir.io.numbers import MISSING, looks_numeric
 
-_HEAD_LINES = 40
-_HEAD_CHARACTERS = 4_000_000
 _HEAD_CELLS = 200  # enough of a wide row to tell what it is
-_LINE_START = re.compile(r"(?:[^,;\t|]*[,;\t|]){24}[^,;\t|]*|.{0,400}")
 
 
 class _Line(NamedTuple):
@@ -26,72 +25,132 @@ class _Line(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
-    """`names` is empty without a header; `body` is the place in the text where the rows start."""
+    """Where a table lies in a text.
+
+    Attributes
+    ----------
+    width, margin
+        The cells in each line, and how many of them are empty before the table starts.
+    names, rows
+        The headings, if there is a header, and the first rows; both without the margin.
+    body
+        The place in the text where the rows start.
+    is_shifted
+        Whether a header that ends in an empty cell was taken to lack its first one instead.
+    """
 
     delimiter: str
-    names: list[str]
     width: int
+    margin: int
+    names: list[str]
+    rows: list[list[str]]
     body: int
-    first_column_is_text: bool
+    is_shifted: bool
 
-
-def find_delimiter(text: str) -> str:
-    head = text[:_HEAD_CHARACTERS].split("\n", _HEAD_LINES)[:_HEAD_LINES]
-    # Titles sit above the table, so the later lines speak for it.
-    lines = [line for line in head if line.strip(",;\t| ")][-6:]
-    sample = "\n".join(_LINE_START.findall(line.strip(" "))[0] for line in lines)
-    unquoted = [re.sub('"[^"]*"', "", line) for line in sample.split("\n")]
-    candidates = [
-        mark for mark in ",;\t|" if 2 * sum(mark in line for line in unquoted) > len(lines)
-    ]
-    if not candidates:  # one column of names may hold spaces too
-        is_spaced = all(
-            sum(map(looks_numeric, line.split())) > 1 or '" ' in line for line in lines[-1:]
-        )
-        return " " if is_spaced else "\t"
-    if len(candidates) == 1:
-        return candidates[0]
-    import clevercsv
-
-    dialect = clevercsv.Detector().detect(sample, delimiters=candidates)
-    return str(dialect.delimiter) if dialect and dialect.delimiter else candidates[-1]
+    def first_cells(self, column: int) -> list[str]:
+        return [row[column] for row in self.rows if column < len(row)]
 
 
 def find_layout(text: str, delimiter: str, header: bool | None) -> Layout | None:
     """None if the text holds no rows."""
-    lines = _head(text, delimiter)
+    margin, lines = _without_margin(_head(text, delimiter))
     if not lines:
         return None
-    later = lines[len(lines) // 2 :]
-    width = Counter(len(line.cells) for line in reversed(later)).most_common(1)[0][0]
-    extent = max(min(line.extent, width) for line in later)
-    usual = min(line.extent for line in later)
-    first = next(i for i, line in enumerate(lines) if line.extent >= max(usual, min(extent, 2)))
-    numeric = [
-        j
-        for j in range(min(extent, _HEAD_CELLS))
-        if 2 * sum(j < line.extent and looks_numeric(line.cells[j]) for line in later) > len(later)
-    ]
-    while lines[first].cells[0].startswith("#") and first + 1 < len(lines):
-        if _is_data(lines[first + 1], numeric):
-            break
-        first += 1
-    top, above = lines[first], lines[first - 1] if first else None
-    names, body = top.cells, top.end
-    is_row = _is_data(top, numeric) or (
-        not numeric and extent > 2 and above and above.end == top.start
+    table = _Shape(lines[len(lines) // 2 :])
+    first = table.first_line(lines, delimiter)
+    top, rows = _uncommented(lines[first], delimiter), lines[first + 1 :]
+    is_short = top.extent == table.extent - 1 and bool(top.cells[0])
+    is_shifted = (
+        is_short
+        and len(top.cells) == table.width
+        and header is not False
+        and table.lacks_corner(top, rows)
     )
-    if above and above.extent == extent - 1 and above.cells[0] and is_row:
-        names, body = ["", *above.cells], top.start  # R leaves out the corner
-    elif top.extent == extent - 1 and len(top.cells) == width - 1:
-        names = ["", *top.cells]
-    elif header is False or (
-        header is None and _is_data(top, numeric) and not _is_axis(top, numeric)
-    ):
-        names, body = [], top.start
+    names, body = top.cells, top.end
+    if is_shifted or (is_short and len(top.cells) < table.width):
+        names = ["", *names]  # R leaves out the corner
+    elif header is False or (header is None and table.is_data(top) and not table.is_axis(top)):
+        names, rows, body = [], lines[first:], top.start
     if names:
-        names = [*names, *[""] * (width - len(names))]
-    return Layout(delimiter, names, width, body, 0 not in numeric)
+        names = [*names, *[""] * (table.width - len(names))]
+    cells = [row.cells for row in rows if len(row.cells) == table.width]
+    return Layout(delimiter, margin + table.width, margin, names, cells, body, is_shifted)
+
+
+class _Shape:
+    """What the later lines, which lie below any title, show of the table."""
+
+    def __init__(self, later: list[_Line]) -> None:
+        self.width = Counter(len(line.cells) for line in reversed(later)).most_common(1)[0][0]
+        self.extent = max(min(line.extent, self.width) for line in later)
+        self.least_extent = max(min(line.extent for line in later), min(self.extent, 2))
+        self.numeric = [j for j in range(min(self.extent, _HEAD_CELLS)) if _is_numeric(later, j)]
+
+    def is_data(self, line: _Line) -> bool:
+        return _are_mostly_numbers([line.cells[j] for j in self.numeric if j < line.extent])
+
+    def first_line(self, lines: list[_Line], delimiter: str) -> int:
+        """The header or else the first row. Either may end in empty cells, as titles do."""
+        first = next(i for i, line in enumerate(lines) if line.extent >= self.least_extent)
+        while lines[first].cells[0].startswith("#") and first + 1 < len(lines):
+            fits = self.extent <= len(_uncommented(lines[first], delimiter).cells) <= self.width
+            if fits and self.is_data(lines[first + 1]):
+                break
+            first += 1
+        while first and self._continues(lines[first - 1], lines[first], lines[first + 1 :]):
+            first -= 1
+        return first
+
+    def _continues(self, above: _Line, top: _Line, rows: list[_Line]) -> bool:
+        """Whether `top` is a row, and the shorter line `above` it belongs to the table too."""
+        is_adjacent, is_one_short = above.end == top.start, above.extent == self.extent - 1
+        if self.numeric:
+            is_row = self.is_data(top) and not self._heads_numbers(top)
+        else:
+            recurs = any(
+                a == b != "" for r in rows for a, b in zip(top.cells, r.cells, strict=False)
+            )
+            is_row = self.extent > 2 and is_adjacent and (is_one_short or recurs)
+        if not is_row or (above.cells[0].startswith("#") and len(above.cells) != self.width):
+            return False
+        if len(above.cells) != self.width or is_one_short:
+            is_padded_title = above.extent == 1 < len(above.cells) and self._heads_numbers(above)
+            return is_one_short and not is_padded_title
+        is_alike = self.is_data(above) and _stem(above.cells[0]) == _stem(top.cells[0])
+        is_half_filled = 2 * sum(map(bool, above.cells)) >= max(self.extent, 4)
+        return is_adjacent and (is_alike or (is_half_filled and not self.is_axis(top)))
+
+    def _heads_numbers(self, line: _Line) -> bool:
+        corner = line.cells[0]
+        return 0 in self.numeric and not looks_numeric(corner) and corner not in MISSING
+
+    def is_axis(self, line: _Line) -> bool:
+        """Whether a row of numbers is a header all the same, such as one of wavelengths."""
+        corner, values = line.cells[0], line.cells[1 : line.extent]
+        if not corner or self._heads_numbers(line) or any(map(ONLY_TOTAL.fullmatch, values[-1:])):
+            return True
+        try:
+            steps = [b - a for a, b in pairwise(float(v.replace(",", ".")) for v in values)]
+        except ValueError:
+            return False
+        if looks_numeric(corner):  # pandas numbers unnamed columns from 0
+            return line.cells == [str(j) for j in range(len(line.cells))] and len(steps) > 1
+        return len(steps) > 4 and (min(steps) > 0 or max(steps) < 0)
+
+    def lacks_corner(self, header: _Line, rows: list[_Line]) -> bool:
+        """Whether this is R's short header, padded by a spreadsheet, and not a last column's."""
+        corner, names = header.cells[0], [row.cells[0] for row in rows]
+        last = self.extent - 1
+        if 0 in self.numeric:
+            are_names = names == [str(i + 1) for i in range(len(names))] and corner != "0"
+        else:
+            are_names = len(set(names)) == len(names)
+        is_unlike_others = self.is_data(header) and not looks_numeric(corner)
+        is_note = 2 * sum(row.extent > last for row in rows) <= len(rows) or (
+            len(self.numeric) > 1 and not _is_numeric(rows, last)
+        )
+        is_corner = heads_names(corner) or is_unlike_others
+        return are_names and not (is_corner or is_note or _ends_in_sums(rows[:10], last))
 
 
 def _head(text: str, delimiter: str) -> list[_Line]:
@@ -106,32 +165,63 @@ def _head(text: str, delimiter: str) -> list[_Line]:
             yield text[first:end]
 
     reader = csv.reader(raw_lines(), delimiter=delimiter, skipinitialspace=True)
-    lines, start = [], 0
-    for row in islice(reader, _HEAD_LINES):
-        cells = [cell.strip() for cell in row]
-        extent = next((j + 1 for j in reversed(range(len(cells))) if cells[j]), 0)
-        if extent:
-            lines.append(_Line(cells, extent, start, end))
-        if len(lines) > 6 and end > _HEAD_CHARACTERS:
-            break
-        start = end
+    lines: list[_Line] = []
+    start = 0
+    try:
+        for row in islice(reader, HEAD_LINES):
+            cells = [cell.strip() for cell in row]
+            extent = next((j + 1 for j in reversed(range(len(cells))) if cells[j]), 0)
+            if extent:
+                lines.append(_Line(cells, extent, start, end))
+            if len(lines) > 6 and end > HEAD_CHARACTERS:
+                break
+            start = end
+    except csv.Error:  # a quote that stays open; among the rows, their splitting will name it
+        if not lines:
+            raise
     return lines
 
 
-def _is_data(line: _Line, numeric: list[int]) -> bool:
-    cells = [line.cells[j] for j in numeric if j < line.extent and line.cells[j] not in MISSING]
-    return 2 * sum(map(looks_numeric, cells)) > len(cells)
+def _without_margin(lines: list[_Line]) -> tuple[int, list[_Line]]:
+    """A table need not start in a sheet's first column, though its title may."""
+    least = min((line.extent for line in lines[len(lines) // 2 :]), default=0)
+    wide = (line.cells for line in lines if line.extent >= least)
+    margin = min((next(j for j, cell in enumerate(cells) if cell) for cells in wide), default=0)
+    return margin, [
+        line._replace(cells=line.cells[margin:], extent=line.extent - margin)
+        for line in lines
+        if line.extent > margin
+    ]
 
 
-def _is_axis(line: _Line, numeric: list[int]) -> bool:
-    """Whether a row of numbers is a header all the same, such as one of wavelengths."""
-    corner, values = line.cells[0], line.cells[1 : line.extent]
-    if not corner or (0 in numeric and not looks_numeric(corner) and corner not in MISSING):
-        return True
+def _uncommented(line: _Line, delimiter: str) -> _Line:
+    """NumPy writes "# " before a header."""
+    if line.cells[0] == "#" and delimiter == " " and line.extent > 1:
+        return line._replace(cells=line.cells[1:], extent=line.extent - 1)
+    return line._replace(cells=[re.sub("^# (?!of )", "", line.cells[0]), *line.cells[1:]])
+
+
+def _are_mostly_numbers(cells: list[str]) -> bool:
+    filled = [cell for cell in cells if cell not in MISSING]
+    return 2 * sum(map(looks_numeric, filled)) > len(filled)
+
+
+def _is_numeric(lines: list[_Line], column: int) -> bool:
+    return _are_mostly_numbers([line.cells[column] for line in lines if column < line.extent])
+
+
+def _stem(name: str) -> str:
+    return "" if looks_numeric(name) else name.rstrip("0123456789")
+
+
+def _ends_in_sums(rows: list[_Line], last: int) -> bool:
+    """Whether the `last` column holds each row's sum or mean."""
     try:
-        steps = [b - a for a, b in pairwise(float(v.replace(",", ".")) for v in values)]
+        table = [[float(c.replace(",", ".") or 0) for c in row.cells[1 : last + 1]] for row in rows]
     except ValueError:
         return False
-    if looks_numeric(corner):  # pandas numbers unnamed columns from 0
-        return line.cells == [str(j) for j in range(len(line.cells))] and len(steps) > 1
-    return len(steps) > 4 and (min(steps) > 0 or max(steps) < 0)
+    return last > 2 and any(
+        any(row[-1] for row in table if row)
+        and all(abs(sum(row[:-1]) / n - row[-1]) <= 0.01 * abs(row[-1]) for row in table if row)
+        for n in (1, last - 1)
+    )

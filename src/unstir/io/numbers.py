@@ -3,73 +3,142 @@
 import re
 from collections.abc import Callable
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from unstir.engine.arrays import Array
 from unstir.errors import InputError
 
-MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"]
+MISSING = ["", "NA", "<NA>", "N/A", "n/a", "#N/A", "#NV", "NaN", "nan", "NULL", "null"]
 _PLAIN = r"^[+-]?((\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|[iI]nf(inity)?)$"
-_ANY_NUMBER = re.compile("[-+\u2212]?([.,]?\\d[\\d.,' \xa0\u202f]*([eE][-+]?\\d+)?|[iI]nf(inity)?)")
+_DIGITS = r"\d+([.,' \xa0\u202f]\d{3})*([.,]\d*)?|[.,]\d+"
+_ANY_NUMBER = re.compile(rf"[-+\u2212]?(({_DIGITS})([eE][-+]?\d+)?|[iI]nf(inity)?)")
+_SETTLING_COLUMNS = 5  # more than a table has of times and other axes
+_TELLING_CELLS = 10
 
 
 def looks_numeric(cell: str) -> bool:
     return _ANY_NUMBER.fullmatch(cell) is not None
 
 
-def parse_numbers(cells: pa.Array, delimiter: str, where: Callable[[int], str]) -> Array:
-    """Convert text to floats, NaN where missing. `where` names a cell for an error message.
+class _Cells:
+    """A table's cells, one column after another. Each distinct one is looked at once."""
 
-    The decimal mark is settled once, from all cells together.
+    def __init__(self, cells: pa.Array, n_columns: int) -> None:
+        coded = cells.dictionary_encode(null_encoding="encode")
+        self.written = pc.utf8_trim_whitespace(coded.dictionary)
+        filled = pc.if_else(pc.is_in(self.written, pa.array(MISSING)), None, self.written)
+        self.distinct = pc.utf8_normalize(pc.replace_substring(filled, "\u2212", "-"), "NFKC")
+        self.codes = coded.indices.to_numpy().reshape(n_columns, len(cells) // max(n_columns, 1))
+
+    def matching(self, pattern: str) -> Array:
+        found = pc.match_substring_regex(self.distinct, pattern).fill_null(False)
+        return np.asarray(found.to_numpy(zero_copy_only=False))
+
+    def places(self, flagged: Array) -> Array:
+        """Where the `flagged` ones among the distinct cells are, with a row for each column."""
+        return np.asarray(flagged[self.codes] if flagged.any() else np.zeros_like(self.codes, bool))
+
+    def columns_with(self, flagged: Array) -> Array:
+        return np.asarray(self.places(flagged).any(axis=1))
+
+
+class _Mark:
+    """What the cells show of the point or of the comma.
+
+    Attributes
+    ----------
+    is_decimal, is_unclear
+        The distinct cells that can only have it as their decimal mark, and those such as 1.234.
+    n_decimals, proving
+        How many cells have it as their decimal mark, and which columns hold one.
+    mixing
+        The other columns that hold cells such as 1.234 beside whole numbers such as 837. Programs
+        write thousands so, but hardly decimals: some would be shorter, or else 837 be 837.000.
+    groups, groups_throughout
+        Whether it is known to mark thousands, and whether no column speaks against that.
     """
-    coded = cells.dictionary_encode(null_encoding="encode")  # counts have few distinct cells
-    written = pc.utf8_trim_whitespace(coded.dictionary)
-    cells, codes = _normalised(written), coded.indices.to_numpy()
 
-    def refuse(flagged: pa.Array, why: str) -> None:
-        if (first := pc.index(flagged, True).as_py()) >= 0:
-            place = where(int((codes == first).argmax()))
-            raise InputError(f"{place} holds {written[first].as_py()[:40]!r}, {why}.")
-
-    if _is_decimal(cells, "."):
-        thousands, doubtful = ",", ""
-    elif _is_decimal(cells, ","):
-        # Tables mix decimal marks, so points group thousands only if some cell proves it.
-        is_proven = pc.any(pc.match_substring_regex(cells, r"\.\d{3}[.,]")).as_py()
-        thousands, doubtful = ".", "" if is_proven else "."
-    else:
-        thousands, doubtful = ",", {",": "", ";": ".,"}.get(delimiter, ",")
-    for mark in doubtful:
-        why = f"where {mark!r} may mark decimals or thousands; save it without thousands marks"
-        refuse(_grouped_by(cells, mark), why)
-    for mark in (thousands, " ", "'"):
-        cells = pc.if_else(_grouped_by(cells, mark), pc.replace_substring(cells, mark, ""), cells)
-    if thousands == ".":
-        cells = pc.replace_substring(cells, ",", ".")
-    refuse(pc.invert(pc.match_substring_regex(cells, _PLAIN)), "which is not a number")
-    values: Array = pc.cast(cells, pa.float64()).to_numpy(zero_copy_only=False)[codes]
-    return values
+    def __init__(self, cells: _Cells, mark: str) -> None:
+        self.mark = mark
+        self.is_unclear = cells.matching(rf"^[+-]?[1-9]\d{{0,2}}[{mark}]\d{{3}}$")
+        whole_part = rf"\d*|\d{{1,3}}([{'.,'.replace(mark, '')}' ]\d{{3}})+"
+        self.is_decimal = ~self.is_unclear & cells.matching(
+            rf"^[+-]?({whole_part})[{mark}]\d*([eE][+-]?\d+)?$"
+        )
+        decimals = cells.places(self.is_decimal)
+        self.n_decimals, self.proving = int(np.count_nonzero(decimals)), decimals.any(axis=1)
+        unclear = cells.columns_with(self.is_unclear) & ~self.proving
+        self.mixing = unclear
+        is_grouped = cells.matching(rf"^[+-]?[1-9]\d{{0,2}}([{mark}]\d{{3}})+[.,]\d*$")
+        is_grouped &= ~cells.matching(rf"[{mark}](\d{{0,2}}|\d{{4,}})$")
+        self.groups = self.groups_throughout = bool(is_grouped.any())
+        if unclear.any():
+            is_whole = cells.matching(r"^[+-]?[1-9]\d*$")
+            self.mixing = unclear & cells.columns_with(is_whole)
+            is_seen = np.bincount(cells.codes[self.mixing].ravel(), minlength=len(is_whole)) > 0
+            fewest = min((is_seen & is_whole).sum(), (is_seen & self.is_unclear).sum())
+            self.groups |= bool(fewest >= _TELLING_CELLS)
+            fitting = cells.columns_with(is_whole | is_grouped | cells.matching("^0$"))
+            self.groups_throughout = self.groups and bool(fitting[unclear].all())
 
 
-def decimal_mark(cells: pa.Array) -> str | None:
-    """The one that `parse_numbers` would find these cells to prove."""
-    cells = _normalised(pc.utf8_trim_whitespace(cells.unique()))
-    return next((mark for mark in ".," if _is_decimal(cells, mark)), None)
+def parse_numbers(
+    cells: pa.Array, n_columns: int, delimiter: str, where: Callable[[int, int], str]
+) -> Array:
+    """Convert text, one column after another, to floats by rows and columns; NaN where missing.
 
+    The decimal mark is settled once, from all columns. `where` names a row and column in a message.
+    """
+    table = _Cells(cells, n_columns)
 
-def _normalised(cells: pa.Array) -> pa.Array:
-    cells = pc.if_else(pc.is_in(cells, pa.array(MISSING)), None, cells)
-    return pc.utf8_normalize(pc.replace_substring(cells, "\u2212", "-"), "NFKC")
+    def refuse(flagged: Array, why: str, columns: Array | bool = True) -> None:
+        if flagged.any() and (places := table.places(flagged) & np.reshape(columns, (-1, 1))).any():
+            column, row = divmod(int(places.argmax()), places.shape[1])
+            cell = table.written[table.codes[column, row]].as_py()
+            raise InputError(f"{where(row, column)} holds {cell[:40]!r}, {why}.")
 
-
-def _grouped_by(cells: pa.Array, mark: str) -> pa.Array:
-    return pc.match_substring_regex(
-        cells, rf"^[+-]?[1-9]\d{{0,2}}([{mark}]\d{{3}})+([^\d{mark}]\d*)?$"
+    point, comma = _Mark(table, "."), _Mark(table, ",")
+    is_comma = comma.n_decimals > point.n_decimals or (
+        point.groups_throughout and not point.n_decimals
     )
+    decimal, thousands = (comma, point) if is_comma else (point, comma)
+    refuse(thousands.is_decimal, f"but other numbers have {decimal.mark!r} as their decimal mark")
+    for mark, columns in _doubts(decimal, thousands, delimiter):
+        why = f"where {mark.mark!r} may mark decimals or thousands; save it without thousands marks"
+        refuse(mark.is_unclear, why, columns)
+    plain = table.distinct
+    for sign in (thousands.mark, " ", "'"):
+        grouped = rf"^[+-]?[1-9]\d{{0,2}}([{sign}]\d{{3}})+([^\d{sign}]\d*)?$"
+        is_grouped = pc.match_substring_regex(plain, grouped)
+        plain = pc.if_else(is_grouped, pc.replace_substring(plain, sign, ""), plain)
+    plain = pc.replace_substring(plain, decimal.mark, ".")
+    is_plain = pc.match_substring_regex(plain, _PLAIN).fill_null(True)
+    refuse(~is_plain.to_numpy(zero_copy_only=False), "which is not a number")
+    values = pc.cast(plain, pa.float64()).to_numpy(zero_copy_only=False)
+    return np.ascontiguousarray(values[table.codes].T)
 
 
-def _is_decimal(cells: pa.Array, mark: str) -> bool:
-    """Whether some cell can only be read with `mark` as its decimal mark."""
-    used = pc.match_substring_regex(cells, rf"^[+-]?[\d.,' ]*[{mark}]\d*([eE][+-]?\d+)?$")
-    return bool(pc.any(pc.and_not(used, _grouped_by(cells, mark))).as_py())
+def _doubts(decimal: _Mark, thousands: _Mark, delimiter: str) -> list[tuple[_Mark, Array | bool]]:
+    """For each mark, the columns where a cell such as 1.234 could be read either way."""
+    is_english = decimal.mark == "." and delimiter == ","
+    in_decimals: Array | bool
+    if is_english or decimal.proving.sum() >= _SETTLING_COLUMNS:
+        in_decimals = False
+    elif decimal.mixing.sum() > decimal.proving.sum():
+        in_decimals = decimal.mixing
+    else:
+        is_shown = decimal.n_decimals or thousands.groups
+        in_decimals = decimal.groups or (delimiter == ";" and not is_shown)
+    # Points beside decimal commas may well be decimals too, but not the other way round.
+    are_thousands = thousands.groups or (
+        decimal.mark == "." and (decimal.n_decimals or (is_english and thousands.mixing.any()))
+    )
+    return [(decimal, in_decimals), (thousands, not are_thousands)]
+
+
+def settled_mark(cells: pa.Array, n_columns: int, n_in_table: int) -> str | None:
+    """The decimal mark that some columns' first rows prove, whatever plain numbers follow."""
+    table, enough = _Cells(cells, n_columns), min(_SETTLING_COLUMNS, n_in_table / 2)
+    return next((mark for mark in ".," if _Mark(table, mark).proving.sum() >= enough), None)

@@ -24,9 +24,11 @@ _NAMES_HEADING = r"((cell|spot|bin|entity|gene|entrez)s?[ _.]?)?(ids?)?|barcodes
 def read_counts(path: Path) -> pd.DataFrame:
     """Floats, but for columns that hold no number at all."""
     read = partial(read_mixed, path, lambda _, numbers: numbers == 0, header=True)
-    numbers, text, has_names = read()
-    if not has_names and re.fullmatch(_NAMES_HEADING, numbers.columns[0], re.IGNORECASE):
-        numbers, text, has_names = read(row_names=True)  # ids that are numbers
+    mixed = read()
+    first = mixed.numbers.columns[0]
+    if not mixed.has_row_names and re.fullmatch(_NAMES_HEADING, first, re.IGNORECASE):
+        mixed = read(row_names=True)  # ids that are numbers
+    numbers, text, has_names, *_ = mixed.reported()
     if has_names and _are_labels(numbers.index):
         text = text.reset_index(allow_duplicates=True)
         numbers.index, has_names = counted(len(numbers)), False

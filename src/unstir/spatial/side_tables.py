@@ -11,10 +11,11 @@ from scipy import sparse
 
 from unstir.engine.arrays import Array, Matrix
 from unstir.errors import InputError, listing
-from unstir.io.files import file_kind
+from unstir.io.frames import as_text, with_index_as_columns
 from unstir.io.numbers import MISSING, looks_numeric
 from unstir.io.tables import numeric_columns, read_numbers, read_table
 from unstir.spatial.from_anndata import SECTION_COLUMNS, axes_of, column_of, points_of
+from unstir.spatial.reference import MOST_TYPES
 
 log = logging.getLogger(__name__)
 
@@ -36,28 +37,42 @@ class Joined(NamedTuple):
 def join(source: Source, candidates: Sequence[pd.Index], what: str) -> Joined:
     """Match a table to row names by the column that holds most of them, or else by position."""
     name = str(source) if isinstance(source, Path) else f"The table of {what}"
-    has_header = True
     if isinstance(source, Path):
         table = read_table(source, header=None)
-        has_header = table.columns[0] != "1"
-        headings = _loosely(table.columns) if has_header else []
+        headings = _loosely(table.columns) if _has_header(table) else []
         if any(_loosely(rows).isin(headings).any() for rows in candidates) and len(headings) < 50:
-            table, has_header = read_table(source, header=False), file_kind(source) == ".parquet"
+            table = read_table(source, header=False)
     else:
-        table = pd.DataFrame(source).convert_dtypes().astype("string").fillna("")
-        table = table.map(str.strip).astype(object).rename(columns=str)
-        if not isinstance(source.index, pd.RangeIndex):
-            table.insert(0, "", source.index.astype(str), allow_duplicates=True)
+        given = pd.DataFrame(source).convert_dtypes()
+        table = as_text(with_index_as_columns(given)).map(str.strip).rename(columns=str)
+        if table.shape[1] > given.shape[1]:  # an index names rows, whatever it is called
+            table.columns = ["", *table.columns[1:]]
     if table.empty:
         raise InputError(f"{name} is empty.")
     matched, orientation, key, ids, rows = _best_match(table, candidates)
+    is_numbered = _starts_with_row_numbers(table)
     # Numbers may match rows that are merely numbered, by chance.
-    if not matched or (looks_numeric(ids[0]) and (ids.has_duplicates or table.shape[1] == 1)):
+    is_chance = looks_numeric(ids[0]) and (ids.has_duplicates or table.shape[1] == 1)
+    is_offset = is_numbered and key == 0 and matched < len(ids) == len(rows)
+    if not matched or is_chance or is_offset:
         return _by_position(source, table, candidates, name, what)
-    table = table.iloc[:, np.arange(table.shape[1]) != key]
+    is_kept = np.arange(table.shape[1]) != key
+    is_kept[0] &= not (is_numbered and table.shape[1] > 2)
+    has_header, table = _has_header(table), table.iloc[:, is_kept]
     if not ids.equals(rows):
         table = _reordered(table, ids, rows, name)
     return Joined(table, name, orientation, has_header)
+
+
+def _has_header(table: pd.DataFrame) -> bool:
+    return bool(table.attrs.get("has_header", True))
+
+
+def _starts_with_row_numbers(table: pd.DataFrame) -> bool:
+    """As R and pandas write them, also after a filter or a slice."""
+    if table.shape[1] < 2 or table.columns[0] != "":
+        return False
+    return bool(table.iloc[:, 0].str.fullmatch(r"[0-9]{1,9}").all())
 
 
 def _loosely(names: pd.Index) -> pd.Index:
@@ -108,11 +123,17 @@ def _reordered(table: pd.DataFrame, ids: pd.Index, rows: pd.Index, name: str) ->
 def _by_position(
     source: Source, table: pd.DataFrame, candidates: Sequence[pd.Index], name: str, what: str
 ) -> Joined:
-    numbering = pd.RangeIndex(len(table)).astype(str)
-    if table.shape[1] > 1 and _from_zero(pd.Index(table.iloc[:, 0])).equals(numbering):
-        table = table.iloc[:, 1:] if table.columns[0] == "" else table
+    if _starts_with_row_numbers(table):
+        numbers = _from_zero(pd.Index(table.iloc[:, 0])).astype(int)
+        # The numbers of a slice contradict rows that have other numbers, but not those with names.
+        is_named = not any(
+            looks_numeric(str(rows[0])) for rows in candidates if len(rows) == len(table)
+        )
+        if numbers.is_monotonic_increasing and (is_named or numbers[-1] == len(table) - 1):
+            table = table.iloc[:, 1:]
     first = table.iloc[:, 0]
-    has_names = table.shape[1] > 1 and first.is_unique and not looks_numeric(first.iloc[0])
+    may_be_names = table.shape[1] > 1 or len(table) > MOST_TYPES
+    has_names = may_be_names and first.is_unique and not looks_numeric(first.iloc[0])
     lengths = [len(rows) for rows in candidates]
     if isinstance(source, Path) and not has_names and len(table) + 1 in lengths:
         whole = read_table(source, header=False)
@@ -140,7 +161,7 @@ def labels_in(joined: Joined, column: str | None) -> Array:
     if table.shape[1] == 0:
         raise InputError(f"{joined.name} names cells but has no column of labels.")
     labels = table.iloc[:, 0] if column is None else column_of(table, column, joined.name)
-    return np.asarray(labels.mask(labels.isin([*MISSING, "<NA>"]), ""), object)
+    return np.asarray(labels.mask(labels.isin(MISSING), ""), object)
 
 
 def in_one_spelling(labels: Array) -> Array:

@@ -1,0 +1,334 @@
+"""Tables as people and programs leave them give the clean table's values, or name the cause."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from unstir.cytometry.event_tables import read_events
+from unstir.errors import InputError
+from unstir.factor.tables import read_measurements
+from unstir.gcms.run_tables import read_scan_table
+from unstir.io.tables import read_numbers, read_table
+from unstir.spatial.from_table import read_counts
+from unstir.spatial.side_tables import join, labels_in
+
+RNG = np.random.default_rng(0)
+NAMES = pd.Index([f"s{i}" for i in range(60)], name="sample")
+TABLE = pd.DataFrame(RNG.gamma(2, 3, (60, 6)).round(2), NAMES, [f"CD{j}" for j in range(3, 9)])
+WHOLE = pd.DataFrame(RNG.integers(1, 3000, TABLE.shape), NAMES, TABLE.columns)
+GERMAN = {"sep": ";", "decimal": ","}
+
+
+def read_matrix(path):
+    return read_measurements(path, None)
+
+
+READERS = [read_matrix, read_events, read_counts]
+
+
+@pytest.fixture
+def save(tmp_path):
+    def saved(table, kind="csv", **options):
+        path = tmp_path / f"table.{kind}"
+        if isinstance(table, str):
+            path.write_text(table)
+        else:
+            getattr(table, "to_excel" if kind == "xlsx" else f"to_{kind}")(path, **options)
+        return path
+
+    return saved
+
+
+def assert_same(found, expected, rows=None):
+    assert list(found.columns) == list(expected.columns)
+    np.testing.assert_allclose(found, expected)
+    assert rows is None or list(found.index) == list(rows)
+
+
+def grouped(table, mark):
+    return table.map(lambda value: f"{value:,}".replace(",", mark))
+
+
+def with_row(table, name, values):
+    return pd.concat([table, values.rename(name).to_frame().T])
+
+
+@pytest.mark.parametrize("kind", ["csv", "xlsx"])
+@pytest.mark.parametrize("corner", [None, "", "sample"])
+@pytest.mark.parametrize("beside", [[1.5], [1.5, 2.5], ["ok"], ["ok", 3, 4]])
+def test_columns_beyond_the_last_heading_are_left_out(save, caplog, kind, corner, beside):
+    table = TABLE.assign(**{f"x{j}": cell for j, cell in enumerate(beside)}).rename_axis(corner)
+    table.columns = [*TABLE.columns, *[""] * len(beside)]
+    path = save(table, kind, index=corner is not None)
+    for read in READERS:
+        assert_same(read(path), TABLE, None if corner is None else NAMES)
+    assert "without a heading" in caplog.text
+
+
+@pytest.mark.parametrize("last", [TABLE.sum(axis=1), TABLE.mean(axis=1), "ok"])
+def test_sums_and_notes_are_no_sign_of_a_short_header(save, last):
+    assert_same(read_counts(save(TABLE.assign(**{"": last}).rename_axis("wine"))), TABLE, NAMES)
+
+
+@pytest.mark.parametrize("rows", [NAMES, [str(i) for i in range(1, 61)]])
+@pytest.mark.parametrize("columns", [TABLE.columns, [str(400 + j) for j in range(6)]])
+def test_a_short_header_that_a_spreadsheet_padded(save, rows, columns):
+    table = TABLE.set_axis(rows).set_axis(columns, axis=1)
+    text = table.to_csv(index_label=False).replace("\n", ",\n", 1)
+    assert_same(read_numbers(save(text)), table, rows)
+
+
+@pytest.mark.parametrize("has_names", [False, True])
+@pytest.mark.parametrize("n_empty", [1, 2, 5])
+def test_a_first_row_may_end_in_empty_cells(save, has_names, n_empty):
+    table = TABLE.copy()
+    table.iloc[0, -n_empty:] = np.nan
+    np.testing.assert_array_equal(read_matrix(save(table, header=False, index=has_names)), table)
+
+
+@pytest.mark.parametrize("gap", [slice(22, 32), slice(10, 50), slice(0, 45)])
+@pytest.mark.parametrize("missing", ["", "NA", "#NV", "<NA>"])
+def test_a_first_column_with_gaps_is_still_data(save, gap, missing):
+    table = TABLE.copy()
+    table.iloc[gap, 0] = np.nan
+    for read in READERS:
+        assert_same(read(save(table, index=False, na_rep=missing)), table)
+
+
+@pytest.mark.parametrize("kind", ["csv", "xlsx"])
+@pytest.mark.parametrize("corner", [None, "", "sample"])
+def test_a_table_need_not_start_in_the_first_column(save, kind, corner):
+    table, index = TABLE.rename_axis(corner), corner is not None
+    if kind == "csv":
+        lines = table.to_csv(index=index).splitlines(keepends=True)
+        path = save("My title" + "," * (7 + index) + "\n" + "".join(f",,{line}" for line in lines))
+    else:
+        path = save(table, kind, index=index, startrow=1, startcol=1)
+    for read in READERS:
+        assert_same(read(path), TABLE, NAMES if index else map(str, range(1, 61)))
+
+
+@pytest.mark.parametrize("delimiter", [" ", ",", "\t"])
+def test_the_header_and_comments_of_savetxt(tmp_path, delimiter):
+    path = tmp_path / "table.txt"
+    np.savetxt(path, TABLE, delimiter=delimiter, header="Run 1\n" + delimiter.join(TABLE))
+    assert_same(read_numbers(path), TABLE)
+    np.savetxt(path, TABLE, delimiter=delimiter, header="my data of today")
+    assert_same(read_numbers(path), TABLE.set_axis([*"123456"], axis=1))
+
+
+@pytest.mark.parametrize(("sep", "mark"), [("\t", "."), (";", "."), ("\t", ","), (",", ",")])
+def test_whole_numbers_with_thousands_marks(save, sep, mark):
+    assert_same(read_numbers(save(grouped(WHOLE, mark), sep=sep)), WHOLE)
+
+
+@pytest.mark.parametrize("sep", [";", "\t"])
+@pytest.mark.parametrize("digits", ["{:g}", "{:.3f}"])
+def test_times_do_not_settle_the_mark_of_the_intensities(save, sep, digits):
+    minutes = 5 + np.arange(60) / 200
+    times = pd.Index(map(digits.format, minutes), name="rt")
+    scans = WHOLE.set_axis(range(50, 56), axis=1).set_axis(times)
+    late = scans.astype(str).where(scans < 1000, "7")
+    late.iloc[50] = "1.120"
+    for table in (grouped(scans, "."), late):
+        with pytest.raises(InputError, match="decimals or thousands"):
+            read_scan_table(save(table, sep=sep))
+    german = grouped(scans, ".").rename(index=lambda time: time.replace(".", ","))
+    for table in (german, scans)[: 1 + (sep == "\t" or digits == "{:g}")]:
+        run = read_scan_table(save(table, sep=sep))
+        np.testing.assert_allclose(run.minutes, minutes)
+        np.testing.assert_array_equal(run.intensities, WHOLE)
+
+
+@pytest.mark.parametrize("sep", [",", "\t", " "])
+@pytest.mark.parametrize("digits", [None, "%.3f", "%g"])
+@pytest.mark.parametrize("shape", [(3, 400), (400, 3)])
+def test_three_decimals_are_read_as_such(save, sep, digits, shape):
+    values = np.random.default_rng(0).uniform(1, 9, shape).round(3)
+    values[0, :2] = 2
+    table = pd.DataFrame(values).add_prefix("x").assign(age=45)
+    assert_same(read_numbers(save(table, sep=sep, index=False, float_format=digits)), table)
+
+
+def test_commas_before_three_digits_throughout_are_unclear(save):
+    with pytest.raises(InputError, match="',' may mark decimals or thousands"):
+        read_numbers(save(TABLE + 1.001, decimal=",", float_format="%.3f"))
+
+
+def test_the_odd_cell_out_is_blamed(save):
+    with pytest.raises(InputError, match=r"row 'late', column 'CD5' holds '1.5', but other"):
+        read_matrix(save(TABLE.to_csv(**GERMAN) + "late;1,5;2,5;1.5;1;1;1\n"))
+    dated = save(TABLE.assign(Datum="05.01.2024"), index=False, **GERMAN)
+    assert_same(read_events(dated), TABLE)
+    with pytest.raises(InputError, match=r"'Datum' holds '05.01.2024', which is not"):
+        read_matrix(dated)
+
+
+@pytest.mark.parametrize(
+    ("heading", "names"),
+    [
+        ("Datum", pd.date_range("2024-01-01", periods=60).strftime("%d.%m.%Y")),
+        ("sample", [f"{i // 12 + 1}.{i % 12 + 1}" for i in range(60)]),
+        ("wine", [f"{i * 7 % 61:03}" for i in range(60)]),
+        ("wine", [f"ctl{i}" if i < 5 else str(i * i) for i in range(60)]),
+        ("wine", [f"ctl{i}" if i > 55 else str(i * i) for i in range(60)]),
+    ],
+)
+def test_names_that_resemble_numbers(save, heading, names):
+    path = save(TABLE.set_axis(pd.Index(names, name=heading)), **GERMAN)
+    assert_same(read_matrix(path), TABLE, names)
+
+
+def test_a_typing_error_does_not_make_names_of_a_first_column(save):
+    table = WHOLE.astype(object)
+    table.iloc[3, 0] = "about 7"
+    with pytest.raises(InputError, match="row 4, column 'CD3' holds 'about 7'"):
+        read_matrix(save(table, index=False))
+
+
+@pytest.mark.parametrize("rows", [[0], [30], [50], [58], [45, 46], [10, 50]])
+@pytest.mark.parametrize("note", ['"', '"ok'])
+def test_a_stray_quote_loses_no_rows_unnoticed(save, rows, note):
+    lines = TABLE.assign(note="ok").to_csv(index=False).split("\n")
+    for row in rows:
+        lines[row + 1] = lines[row + 1].removesuffix("ok") + note
+    with pytest.raises(InputError, match=f"quote .* not closed .*{lines[rows[0] + 2][:9]}"):
+        read_events(save("\n".join(lines)))
+
+
+@pytest.mark.parametrize("notes", ["a\nb", "a, b\nc, d", "a\n", [""] * 59 + ["clog"]])
+def test_notes_are_no_markers(save, notes):
+    assert_same(read_events(save(TABLE.assign(note=notes), index=False)), TABLE)
+
+
+@pytest.mark.parametrize("sep", [",", " "])
+def test_quoted_cells_stay_as_written(save, sep):
+    table = pd.DataFrame({"a": [*"vwxyz"], "b": ['T, "naive"', "B  cell", "NK", "NK", "NK"]})
+    assert read_table(save(table, sep=sep, index=False)).equals(table)
+
+
+@pytest.mark.parametrize("kind", ["csv", "parquet"])
+@pytest.mark.parametrize("name", ["Summe", "Gesamt", "Ergebnis", "All", "Total counts", ""])
+def test_a_row_of_totals_under_any_name(save, kind, name):
+    assert_same(read_matrix(save(with_row(TABLE, name, TABLE.sum()), kind)), TABLE, NAMES)
+
+
+@pytest.mark.parametrize("kind", ["csv", "parquet"])
+def test_totals_in_other_places(save, kind):
+    summed, wide = with_row(TABLE, "Total", TABLE.sum()), TABLE.assign(Total=TABLE.sum(axis=1))
+    for table in (
+        wide,
+        wide.iloc[:, [6, *range(6)]],
+        wide.assign(Mean=TABLE.mean(axis=1)),
+        summed.iloc[[60, *range(60)]],
+        with_row(wide, "All", wide.sum()),
+        with_row(summed, "Mean", TABLE.mean()),
+        with_row(with_row(TABLE, "Mean", TABLE.mean()), "Sum", TABLE.sum()),
+        with_row(summed, "Source: lab", TABLE.sum() * np.nan),
+    ):
+        for read in READERS:
+            assert_same(read(save(table, kind)), TABLE, NAMES)
+    assert_same(read_matrix(save(summed, kind, index=False)), TABLE)
+    timed = wide.set_axis(pd.Index(np.arange(60) / 2, name="time")).reset_index()
+    assert_same(read_matrix(save(timed, kind, index=False)), TABLE)
+
+
+def test_totals_of_values_that_were_then_rounded(save):
+    small = TABLE / 30
+    path = save(with_row(small, "Total", small.sum()), float_format="%.2f")
+    np.testing.assert_allclose(read_matrix(path), small, atol=0.0051)
+
+
+@pytest.mark.parametrize("below", ["", ",,,,,\n\n", "Mean,1,2,3,4,5\nSource: lab,,,,,\n"])
+def test_totals_in_a_table_without_names(save, caplog, below):
+    total = ",".join(["Summe", *map(str, TABLE.sum().iloc[1:])])
+    assert_same(read_matrix(save(f"{TABLE.to_csv(index=False)}{total}\n{below}")), TABLE)
+    assert caplog.text.count("row of totals") == 1
+
+
+@pytest.mark.parametrize(
+    ("table", "has_names"),
+    [
+        (TABLE.rename(index={"s59": "Total"}, columns={"CD8": "total protein"}), True),
+        (with_row(TABLE * 0, "Total", TABLE.sum() * 0), True),
+        (with_row(TABLE[:1], "All", TABLE.iloc[0]), True),
+        (with_row(TABLE[:3], "All", 1.01 * TABLE[:3].sum()), True),
+        (with_row(TABLE, "mixture", TABLE.sum()), True),
+        (with_row(TABLE[:4], "mixture", TABLE[:4].sum()), False),
+        (TABLE[:14] * 0 + np.outer(2.0 ** np.arange(14), TABLE.iloc[0]), False),
+    ],
+)
+def test_rows_that_only_resemble_totals_stay(save, table, has_names):
+    assert_same(read_numbers(save(table, index=has_names)), table)
+
+
+@pytest.mark.parametrize("kind", ["csv", "parquet"])
+def test_names_behind_row_numbers(save, kind):
+    assert_same(read_matrix(save(TABLE.reset_index(), kind)), TABLE, NAMES)
+
+
+def test_a_bad_cell_is_named_whatever_else_the_table_holds(save):
+    spectra = pd.DataFrame(np.ones((5, 40), object), columns=range(400, 480, 2))
+    spectra.iloc[3, 5] = "oops"
+    with pytest.raises(InputError, match="column '410' holds 'oops'"):
+        read_matrix(save(spectra.assign(origin="Rioja").rename(index="s{}".format)))
+    with pytest.raises(InputError, match="row 4, column 'x410' holds 'oops'"):
+        read_matrix(save(spectra.add_prefix("x"), index=False))
+
+
+@pytest.mark.parametrize("part", [slice(20, None), slice(None, None, -1), slice(None, None, 2)])
+def test_a_range_of_row_numbers_names_the_rows(save, part):
+    table = TABLE.reset_index(drop=True)[part]
+    assert_same(read_counts(save(table, "parquet")), table, table.index.astype(str))
+    labels = pd.DataFrame({"kind": [f"type {i % 7}" for i in range(60)]})
+    rows = table.index.sort_values().astype(str)
+    for source in (labels[part], labels["kind"][part], save(labels[part], "parquet")):
+        found = labels_in(join(source, [rows], "labels"), None)
+        assert list(found) == [f"type {int(row) % 7}" for row in rows]
+
+
+def test_a_slice_goes_by_position_only_where_no_number_says_otherwise():
+    labels = pd.Series([*"abc"] * 30)[20:80]
+    assert list(labels_in(join(labels, [NAMES], "labels"), None)) == list(labels)
+    for source, rows in ((labels[::-1], NAMES), (labels, pd.RangeIndex(60).astype(str))):
+        with pytest.raises(InputError, match="does not fit"):
+            join(source, [rows], "labels")
+
+
+def test_a_named_range_names_the_rows(save):
+    rows = pd.RangeIndex(60, name="spot")
+    assert_same(read_counts(save(TABLE.set_axis(rows), "parquet")), TABLE, rows.astype(str))
+
+
+def test_an_index_that_is_also_a_column(save):
+    table = TABLE.assign(sample=NAMES)
+    assert_same(read_matrix(save(table, "parquet")), TABLE, NAMES)
+    labels = table[["sample"]].assign(kind=[*"abc"] * 20)
+    for source in (labels[::-1], save(labels[::-1], "parquet")):
+        assert list(labels_in(join(source, [NAMES], "labels"), None)) == list(labels["kind"])
+
+
+def test_what_else_parquet_may_store(save):
+    described = TABLE.assign(live=WHOLE["CD3"] > 900, batch=pd.Categorical([1, 2] * 30), donor="7")
+    assert_same(read_events(save(described, "parquet")), TABLE)
+    pivoted = TABLE.set_axis(pd.CategoricalIndex(TABLE.columns), axis=1)
+    for table in (pivoted, TABLE.astype(str), TABLE.astype({"CD4": str})):
+        for read in READERS:
+            assert_same(read(save(table, "parquet")), TABLE, NAMES)
+    assert_same(read_matrix(save(TABLE.astype(str), "parquet", index=False)), TABLE)
+
+
+def test_times_as_an_unnamed_index_in_parquet(save):
+    minutes = 5 + np.arange(60) / 200
+    run = read_scan_table(save(WHOLE.set_axis(minutes).set_axis(range(50, 56), axis=1), "parquet"))
+    np.testing.assert_allclose(run.minutes, minutes)
+    np.testing.assert_array_equal(run.intensities, WHOLE)
+
+
+@pytest.mark.parametrize("options", [{}, {"index_label": False}, {"header": False}])
+def test_labels_between_spaces(save, options):
+    labels = pd.Series(["T_cell", "B_cell", "NK"] * 20, NAMES, name="cell_type")
+    path = save(labels[::-1], sep=" ", **options)
+    assert list(labels_in(join(path, [NAMES], "labels"), None)) == list(labels)
+    spaced = labels.replace({"T_cell": "T cell", "B_cell": "B cell", "NK": "NK cell"})
+    assert list(labels_in(join(save(spaced, index=False), [NAMES], "labels"), None)) == list(spaced)
