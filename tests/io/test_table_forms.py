@@ -86,6 +86,14 @@ def test_a_first_row_may_end_in_empty_cells(save, has_names, n_empty):
     np.testing.assert_array_equal(read_matrix(save(table, header=False, index=has_names)), table)
 
 
+@pytest.mark.parametrize("title", ["Date,today,,", "Scans,260,,", "# my, note,,", "Run,1,day,\n"])
+@pytest.mark.parametrize("header", [False, ["400", "402", "404"]])
+def test_a_padded_title_is_neither_header_nor_row(save, title, header):
+    table = TABLE.iloc[:, :3]
+    found = read_matrix(save(f"{title}\n{table.to_csv(header=header)}"))
+    np.testing.assert_array_equal(found, table)
+
+
 @pytest.mark.parametrize("gap", [slice(22, 32), slice(10, 50), slice(0, 45)])
 @pytest.mark.parametrize("missing", ["", "NA", "#NV", "<NA>"])
 def test_a_first_column_with_gaps_is_still_data(save, gap, missing):
@@ -93,6 +101,8 @@ def test_a_first_column_with_gaps_is_still_data(save, gap, missing):
     table.iloc[gap, 0] = np.nan
     for read in READERS:
         assert_same(read(save(table, index=False, na_rep=missing)), table)
+    bare = save(table, index=False, header=False, na_rep=missing)
+    np.testing.assert_array_equal(read_matrix(bare), table)
 
 
 @pytest.mark.parametrize("kind", ["csv", "xlsx"])
@@ -130,7 +140,7 @@ def test_times_do_not_settle_the_mark_of_the_intensities(save, sep, digits):
     scans = WHOLE.set_axis(range(50, 56), axis=1).set_axis(times)
     late = scans.astype(str).where(scans < 1000, "7")
     late.iloc[50] = "1.120"
-    for table in (grouped(scans, "."), late):
+    for table in (grouped(scans, "."), late, grouped(scans.where(scans >= 1000, 0), ".")):
         with pytest.raises(InputError, match="decimals or thousands"):
             read_scan_table(save(table, sep=sep))
     german = grouped(scans, ".").rename(index=lambda time: time.replace(".", ","))
@@ -267,6 +277,13 @@ def test_names_behind_row_numbers(save, kind):
     assert_same(read_matrix(save(TABLE.reset_index(), kind)), TABLE, NAMES)
 
 
+@pytest.mark.parametrize("kind", ["csv", "parquet"])
+def test_a_description_may_come_before_the_spectra(save, kind):
+    spectra = pd.DataFrame(np.tile(TABLE, 6), NAMES, [str(400 + 2 * j) for j in range(36)])
+    described = spectra.assign(origin="Rioja")[["origin", *spectra]]
+    assert_same(read_matrix(save(described, kind)), spectra, NAMES)
+
+
 def test_a_bad_cell_is_named_whatever_else_the_table_holds(save):
     spectra = pd.DataFrame(np.ones((5, 40), object), columns=range(400, 480, 2))
     spectra.iloc[3, 5] = "oops"
@@ -330,5 +347,13 @@ def test_labels_between_spaces(save, options):
     labels = pd.Series(["T_cell", "B_cell", "NK"] * 20, NAMES, name="cell_type")
     path = save(labels[::-1], sep=" ", **options)
     assert list(labels_in(join(path, [NAMES], "labels"), None)) == list(labels)
+    path = save(labels[::-1].reset_index().iloc[:, ::-1], sep=" ", index=False)
+    assert list(labels_in(join(path, [NAMES], "labels"), None)) == list(labels)
     spaced = labels.replace({"T_cell": "T cell", "B_cell": "B cell", "NK": "NK cell"})
     assert list(labels_in(join(save(spaced, index=False), [NAMES], "labels"), None)) == list(spaced)
+
+
+def test_a_list_of_other_cells_is_no_list_of_labels(save):
+    cells = pd.Index([f"cell{i}" for i in range(400)])
+    with pytest.raises(InputError, match="does not fit"):
+        join(save(pd.Series("other_" + cells, name="barcode"), index=False), [cells], "labels")

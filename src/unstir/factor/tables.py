@@ -11,7 +11,7 @@ import pandas as pd
 from unstir.engine.arrays import Array
 from unstir.errors import InputError, listing
 from unstir.io.frames import counted
-from unstir.io.headings import NAMES, heads_names
+from unstir.io.headings import NAMES
 from unstir.io.numbers import looks_numeric
 from unstir.io.tables import read_mixed
 
@@ -68,13 +68,15 @@ def _beside_text(path: Path, error: InputError) -> pd.DataFrame:
         is_other = ~_spectral_columns(headings)
         are_names_second = headings[0] == "" and list(shares_of_numbers[:2]) == [1, 0]
         is_other[1:2] |= are_names_second
-        if not is_other[1:].any():
+        if not is_other.any():
             raise error
         return is_other
 
     mixed = read_mixed(path, is_text, row_names=True, header=True)
     if looks_numeric(str(mixed.numbers.index.name)):  # the first column is a part of the spectrum
         mixed = read_mixed(path, is_text, row_names=False, header=True)
+    if not mixed.text.shape[1]:
+        raise error
     table, described, *_ = mixed.reported()
     if are_names_second and (names := described.iloc[:, 0]).is_unique:
         table, described = table.set_axis(pd.Index(names)), described.iloc[:, 1:]
@@ -132,13 +134,12 @@ def _starts_with_header(table: pd.DataFrame) -> bool:
     values, corner = table.to_numpy(), str(table.index[0])
     if len(table) < 2 or looks_numeric(corner):
         return _is_axis(values)
-    is_heading = heads_names(corner) or _is_axis_heading(corner)
     is_whole = (np.nan_to_num(values[:200]) % 1 == 0).all(axis=1)
     are_codes = is_whole[0] and not is_whole[1:].any() and len(set(values[0])) == len(values[0]) > 3
     is_alone = (
         values.shape[1] >= 5 and _is_ordered(values[0]) and not any(map(_is_ordered, values[1:200]))
     )
-    return bool(is_heading or are_codes or is_alone or _is_axis(values))
+    return bool(_is_axis_heading(corner) or are_codes or is_alone or _is_axis(values))
 
 
 def _is_axis_heading(heading: str) -> bool:

@@ -2,7 +2,7 @@
 
 import re
 
-from unstir.io.numbers import looks_numeric
+from unstir.io.numbers import MISSING, looks_numeric
 
 HEAD_LINES = 40
 HEAD_CHARACTERS = 4_000_000
@@ -45,8 +45,17 @@ def _quoted_cell(marks: str) -> re.Pattern[str]:
 
 
 def _is_spaced(lines: list[str]) -> bool:
-    """One column of labels may hold spaces too, but its lines do not each start with a new word."""
-    if not lines or sum(map(looks_numeric, lines[-1].split())) > 1 or '" ' in lines[-1]:
+    """One column of labels may hold spaces too, but has no word that names each line."""
+    later = lines[len(lines) // 2 :]
+    if 2 * sum(map(_has_cells, later)) >= len(later):
         return True
-    rows = [line.split(maxsplit=1) for line in lines[1:][-30:] if line[0] != '"']
-    return len({row[0] for row in rows if len(row) > 1}) == len(rows) > 3
+    rows = [line.split() for line in lines[1:][-30:] if line[0] != '"']
+    if len(rows) < 4 or min(map(len, rows)) < 2:
+        return False
+    first, last = {row[0] for row in rows}, {row[-1] for row in rows if not row[-1].isdigit()}
+    return len(rows) in (len(first), len(last))
+
+
+def _has_cells(line: str) -> bool:
+    words = line.split(maxsplit=200)
+    return '" ' in line or sum(looks_numeric(word) or word in MISSING for word in words) > 1

@@ -85,9 +85,11 @@ class _Shape:
         self.extent = max(min(line.extent, self.width) for line in later)
         self.least_extent = max(min(line.extent for line in later), min(self.extent, 2))
         self.numeric = [j for j in range(min(self.extent, _HEAD_CELLS)) if _is_numeric(later, j)]
+        self.starts_with_gaps = 0 in self.numeric and not all(line.cells[0] for line in later[:-1])
 
     def is_data(self, line: _Line) -> bool:
-        return _are_mostly_numbers([line.cells[j] for j in self.numeric if j < line.extent])
+        cells = [line.cells[j] for j in self.numeric if j < line.extent]
+        return _are_mostly_numbers(cells) or (any(cells) and set(cells) <= set(MISSING))
 
     def first_line(self, lines: list[_Line], delimiter: str) -> int:
         """The header or else the first row. Either may end in empty cells, as titles do."""
@@ -97,37 +99,49 @@ class _Shape:
             if fits and self.is_data(lines[first + 1]):
                 break
             first += 1
-        while first and self._continues(lines[first - 1], lines[first], lines[first + 1 :]):
+        while first and self._is_row_above(lines[first - 1], lines[first]):
             first -= 1
-        return first
+        return first - bool(first and self._is_full_above(lines[first - 1], lines[first:]))
 
-    def _continues(self, above: _Line, top: _Line, rows: list[_Line]) -> bool:
-        """Whether `top` is a row, and the shorter line `above` it belongs to the table too."""
+    def _is_row_above(self, above: _Line, top: _Line) -> bool:
+        """Whether a short line is a row like the `top` one, by its cells and its kind of name."""
+        is_next = above.end == top.start and len(above.cells) == len(top.cells) == self.width
+        is_alike = _stem(above.cells[0]) == _stem(top.cells[0])
+        return is_next and is_alike and self.is_data(above) and self.is_data(top)
+
+    def _is_full_above(self, above: _Line, lines: list[_Line]) -> bool:
+        """Whether the `lines` start with a row, and the line `above` is too full for a title."""
+        top, *rows = lines
         is_adjacent, is_one_short = above.end == top.start, above.extent == self.extent - 1
         if self.numeric:
-            is_row = self.is_data(top) and not self._heads_numbers(top)
+            is_row = self.is_data(top) and not self._has_corner(top)
         else:
-            recurs = any(
-                a == b != "" for r in rows for a, b in zip(top.cells, r.cells, strict=False)
-            )
+            pairs = (pair for row in rows for pair in zip(top.cells, row.cells, strict=False))
+            recurs = any(a == b != "" for a, b in pairs)
             is_row = self.extent > 2 and is_adjacent and (is_one_short or recurs)
-        if not is_row or (above.cells[0].startswith("#") and len(above.cells) != self.width):
+        if not is_row or len(top.cells) < self.width or above.cells[0].startswith("#"):
             return False
-        if len(above.cells) != self.width or is_one_short:
-            is_padded_title = above.extent == 1 < len(above.cells) and self._heads_numbers(above)
-            return is_one_short and not is_padded_title
-        is_alike = self.is_data(above) and _stem(above.cells[0]) == _stem(top.cells[0])
-        is_half_filled = 2 * sum(map(bool, above.cells)) >= max(self.extent, 4)
-        return is_adjacent and (is_alike or (is_half_filled and not self.is_axis(top)))
+        if len(above.cells) != self.width:
+            return is_one_short
+        if above.extent == 1:
+            return is_one_short and 0 not in self.numeric
+        is_mostly_filled = 2 * sum(map(bool, above.cells)) > self.extent
+        is_one_kind = len(set(map(looks_numeric, above.cells[1 : above.extent]))) == 1
+        is_header = is_mostly_filled and is_one_kind and not self.is_axis(top)
+        return is_adjacent and (is_one_short or is_header)
 
-    def _heads_numbers(self, line: _Line) -> bool:
+    def _has_corner(self, line: _Line) -> bool:
+        """Whether its first cell is a heading."""
         corner = line.cells[0]
-        return 0 in self.numeric and not looks_numeric(corner) and corner not in MISSING
+        is_word = not looks_numeric(corner) and corner not in MISSING
+        return heads_names(corner) or (is_word and 0 in self.numeric)
 
     def is_axis(self, line: _Line) -> bool:
         """Whether a row of numbers is a header all the same, such as one of wavelengths."""
         corner, values = line.cells[0], line.cells[1 : line.extent]
-        if not corner or self._heads_numbers(line) or any(map(ONLY_TOTAL.fullmatch, values[-1:])):
+        if not corner:
+            return not self.starts_with_gaps
+        if self._has_corner(line) or any(map(ONLY_TOTAL.fullmatch, values[-1:])):
             return True
         try:
             steps = [b - a for a, b in pairwise(float(v.replace(",", ".")) for v in values)]

@@ -75,12 +75,14 @@ class _Mark:
         is_grouped &= ~cells.matching(rf"[{mark}](\d{{0,2}}|\d{{4,}})$")
         self.groups = self.groups_throughout = bool(is_grouped.any())
         if unclear.any():
-            is_whole = cells.matching(r"^[+-]?[1-9]\d*$")
-            self.mixing = unclear & cells.columns_with(is_whole)
+            is_whole, is_zero = cells.matching(r"^[+-]?[1-9]\d*$"), cells.matching("^0$")
+            is_padded = cells.columns_with(self.is_unclear & cells.matching("0$"))
+            has_zero = cells.columns_with(is_zero)
+            self.mixing = unclear & (cells.columns_with(is_whole) | (has_zero & is_padded))
             is_seen = np.bincount(cells.codes[self.mixing].ravel(), minlength=len(is_whole)) > 0
             fewest = min((is_seen & is_whole).sum(), (is_seen & self.is_unclear).sum())
             self.groups |= bool(fewest >= _TELLING_CELLS)
-            fitting = cells.columns_with(is_whole | is_grouped | cells.matching("^0$"))
+            fitting = has_zero | cells.columns_with(is_whole | is_grouped)
             self.groups_throughout = self.groups and bool(fitting[unclear].all())
 
 
