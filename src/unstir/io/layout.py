@@ -53,7 +53,7 @@ class Layout:
 
 def find_layout(text: str, delimiter: str, header: bool | None) -> Layout | None:
     """None if the text holds no rows."""
-    margin, lines = _without_margin(_head(text, delimiter))
+    margin, lines = _without_margin(text, delimiter)
     if not lines:
         return None
     table = _Shape(lines[len(lines) // 2 :])
@@ -85,7 +85,8 @@ class _Shape:
         self.extent = max(min(line.extent, self.width) for line in later)
         self.least_extent = max(min(line.extent for line in later), min(self.extent, 2))
         self.numeric = [j for j in range(min(self.extent, _HEAD_CELLS)) if _is_numeric(later, j)]
-        self.starts_with_gaps = 0 in self.numeric and not all(line.cells[0] for line in later[:-1])
+        first = [line.cells[0] for line in later[:-1]]
+        self.starts_with_gaps = not all(first) and (0 in self.numeric or not any(first))
 
     def is_data(self, line: _Line) -> bool:
         cells = [line.cells[j] for j in self.numeric if j < line.extent]
@@ -196,11 +197,15 @@ def _head(text: str, delimiter: str) -> list[_Line]:
     return lines
 
 
-def _without_margin(lines: list[_Line]) -> tuple[int, list[_Line]]:
+def _without_margin(text: str, delimiter: str) -> tuple[int, list[_Line]]:
     """A table need not start in a sheet's first column, though its title may."""
+    lines = _head(text, delimiter)
     least = min((line.extent for line in lines[len(lines) // 2 :]), default=0)
     wide = (line.cells for line in lines if line.extent >= least)
     margin = min((next(j for j, cell in enumerate(cells) if cell) for cells in wide), default=0)
+    if margin:  # columns may also be empty only at their start
+        number = re.compile(rf'\n{re.escape(delimiter)}{{0,{margin - 1}}}"?[-+.]?\d')
+        margin = 0 if number.search(text, lines[-1].end - 1) else margin
     return margin, [
         line._replace(cells=line.cells[margin:], extent=line.extent - margin)
         for line in lines

@@ -127,18 +127,14 @@ def _read_located(
         values = values[:, kept_columns]
     if not values.size:
         raise InputError(f"{path} holds no rows of numbers.")
-    cells, own = (
-        list(map(_cleaned, others.columns)),
-        slice(layout.margin, layout.margin + is_text.sum()),
-    )
-    inside = cells[own]
-    del cells[own]
+    cells, end = list(map(_cleaned, others.columns)), layout.margin + is_text.sum()
+    inside, beside = cells[layout.margin : end], cells[: layout.margin] + cells[end:]
     rows = pd.Index(inside.pop(0), name=names[0] or None) if has_names else counted(len(values))
     numbers = pd.DataFrame(values, rows, names[numeric][kept_columns], copy=False)
     described = pd.DataFrame(dict(enumerate(inside)), rows)
     described.columns = names[is_text][int(has_names) :]
     mixed = Mixed(numbers, described, has_names, bool(layout.names))
-    if any(column.any() for column in cells):
+    if any(column.any() for column in beside):
         return mixed.noting(f"{path}: columns without a heading beside the table were left out.")
     return mixed
 

@@ -37,7 +37,7 @@ def without_total_lines(text: str, layout: Layout, path: Path) -> tuple[str, lis
     end, labels = len(text), list[str]()
     for _ in range(5 * _LAST_LINES):  # with empty ones between
         start = text.rfind("\n", 0, end - 1) + 1
-        cells = text[start : min(end, start + 200)].split(layout.delimiter)[layout.margin :]
+        cells = text[start:end].split(layout.delimiter)[layout.margin :]
         label = "".join(cells[:1]).strip('" \n')
         has_numbers = any(looks_numeric(cell.strip('" \n')) for cell in cells)
         is_summary = ONLY_TOTAL.fullmatch(label) or STATISTIC.fullmatch(label)
