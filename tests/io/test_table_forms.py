@@ -211,6 +211,12 @@ def test_notes_are_no_markers(save, notes):
     assert_same(read_events(save(TABLE.assign(note=notes), index=False)), TABLE)
 
 
+@pytest.mark.parametrize("heading", ["X", "Track ID", "Particle No.", "Event #", "CD2"])
+def test_numbers_of_gated_events_are_no_markers_but_a_sorted_marker_is(save, heading):
+    table = TABLE.assign(**{heading: np.arange(60) ** 2})
+    assert_same(read_events(save(table, index=False)), table if heading == "CD2" else TABLE)
+
+
 @pytest.mark.parametrize("sep", [",", " "])
 def test_quoted_cells_stay_as_written(save, sep):
     table = pd.DataFrame({"a": [*"vwxyz"], "b": ['T, "naive"', "B  cell", "NK", "NK", "NK"]})

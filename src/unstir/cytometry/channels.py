@@ -13,7 +13,8 @@ _SCATTER = re.compile(
 )
 _BOOKKEEPING = re.compile(
     r"hdr.*|(pulse)?width|(event|cell)length|center|offset|residual|doublet|beaddist|bcseparationdist"
-    r"|mahalanobisdist|(absolute)?(event|cell|file|sample|row)(number|num|no|id|index)?|index|id|unnamed0"
+    r"|mahalanobisdist|(absolute)?(event|cell|object|image|file|sample|row)"
+    r"(number|num|no|id|index)?|index|id|unnamed0"
     r"|(population|cluster|label|batch)(id|s)?|(umap|tsne)[12xy]",
 )
 _MASS_CONTROL = re.compile(r"dna|bead|bckg|background|cisplatin|viability|live.?dead|barcode", re.I)

@@ -15,6 +15,7 @@ from unstir.io.tables import read_mixed
 log = logging.getLogger(__name__)
 
 _HEAD_ROWS = 5000
+_ID_HEADING = r"(?i)(?:id|no|nr|number|index|#)\.?$|^x$"
 
 
 def read_events(path: Path) -> pd.DataFrame:
@@ -39,8 +40,11 @@ def _measured(table: pd.DataFrame, path: Path) -> pd.DataFrame:
     """Without the columns that are empty or that number the rows, as R's "X" does."""
     head = table.iloc[:_HEAD_ROWS].to_numpy(float)
     with np.errstate(invalid="ignore"):
-        is_count = (np.diff(head, axis=0) == 1).all(axis=0) & (len(head) >= 10)
-    is_idle = is_count | table.isna().all().to_numpy()
+        steps = np.diff(head, axis=0)
+        # A gate leaves gaps in the numbers; but so has a marker by which the table was sorted.
+        is_gated = ((steps > 0) & (steps % 1 == 0)).all(axis=0)
+    is_count = (steps == 1).all(axis=0) | (is_gated & table.columns.str.contains(_ID_HEADING))
+    is_idle = (is_count & (len(head) >= 10)) | table.isna().all().to_numpy()
     if is_idle.all() or not is_idle.any():
         return table
     names = listing(table.columns[is_idle])
