@@ -52,6 +52,7 @@ def cases(rng):
     yield "strengths over 100-fold", rng.normal(product(300, 200, 6, decay=0.4), 0.02), 6
     yield "uniform noise alone", rng.random((100, 80)), 1
     yield "sparse noise alone", rng.poisson(0.02, (1000, 500)), 1
+    yield "30 x 12, 3 counts an entry", rng.poisson(product(30, 12, 3, 0.4)), 3
 
 
 def recovered(truth, found):
