@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from unstir.engine.arrays import Array, kernel_ready
+from unstir.engine.blocks import blocks_of
 from unstir.engine.family_kernels import negative_binomial_terms
 from unstir.engine.jit import inline, lean_kernel
 from unstir.engine.vector import at_most, copy
@@ -17,6 +18,7 @@ from unstir.engine.vector import at_most, copy
 AVERAGE_SHARE = 0.25
 _EXTRA_VARIANCE = 0.05  # as in a negative binomial; the directions carry the rest
 _OUTLYING = 25.0  # a squared residual beyond this many variances counts for less
+_PAIRS_AT_ONCE = 1024
 
 
 class Evidence(NamedTuple):
@@ -55,26 +57,29 @@ def evidence_of(
     # Whole products are far faster than a pass over the profiles for each spot.
     weights, depths = first_fit.astype(np.float32).dot(rows[:n_types]), np.empty(n_spots)
     _weigh(counts, typical, used, weights, depths, out.misfit)
-    triangles = weights.dot(_pairs_of(rows).T)
+    triangles = _gram_triangles(weights, rows)
     shifts = np.multiply(weights, counts, out=weights).dot(rows.T).astype(float)
     _reduce(triangles, shifts, depths, float(dispersion), np.zeros((len(rows), len(rows))), out)
     return out
 
 
-def _pairs_of(rows: Array) -> Array:
-    """The product of each row with itself and with each earlier one."""
-    pairs = np.empty((len(rows) * (len(rows) + 1) // 2, rows.shape[1]), rows.dtype)
-    _multiply_pairs(rows, pairs)
-    return pairs
+def _gram_triangles(weights: Array, rows: Array) -> Array:
+    """For each spot's weights, the lower triangle of the rows' Gram matrix, row after row."""
+    down, across = np.tril_indices(len(rows))
+    triangles = np.empty((len(weights), len(down)), np.float32)
+    for band in blocks_of(len(down), _PAIRS_AT_ONCE):
+        pairs = np.empty((band.stop - band.start, rows.shape[1]), np.float32)
+        _multiply_pairs(rows, down[band], across[band], pairs)
+        triangles[:, band] = weights.dot(pairs.T)
+    return triangles
 
 
 @lean_kernel
-def _multiply_pairs(rows: Array, pairs: Array) -> None:
-    for k in range(len(rows)):
-        for j in range(k + 1):
-            pair, one, other = pairs[k * (k + 1) // 2 + j], rows[k], rows[j]
-            for g in range(len(pair)):
-                pair[g] = one[g] * other[g]
+def _multiply_pairs(rows: Array, down: Array, across: Array, pairs: Array) -> None:
+    for k in range(len(pairs)):
+        pair, one, other = pairs[k], rows[down[k]], rows[across[k]]
+        for g in range(len(pair)):
+            pair[g] = one[g] * other[g]
 
 
 @lean_kernel
