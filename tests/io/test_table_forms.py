@@ -160,6 +160,55 @@ def test_three_decimals_are_read_as_such(save, sep, digits, shape):
     assert_same(read_numbers(save(table, sep=sep, index=False, float_format=digits)), table)
 
 
+@pytest.mark.parametrize("sep", [",", ", ", "\t", " "])
+def test_thirds_beside_whole_numbers_are_no_thousands(save, sep):
+    means = np.random.default_rng(0).poisson(60, (12, 10, 3)).mean(axis=2).round(3)
+    table = pd.DataFrame(means).add_prefix("g")
+    table.iloc[3, 3] = np.nan
+    text = table.to_csv(index=False, float_format="%g", na_rep="NA").replace(",", sep)
+    assert_same(read_numbers(save(text)), table)
+
+
+def test_one_cell_shows_the_point_of_unpadded_decimals(save):
+    table = pd.DataFrame([[100, 12.345, 0.012], [1.234, 100, 2.551], [0, 3.127, 100]])
+    table = table.add_prefix("c")
+    assert_same(read_numbers(save(table, sep="\t", index=False, float_format="%g")), table)
+
+
+def test_whole_columns_beside_a_few_of_decimals(save):
+    table = WHOLE.assign(CD3=TABLE["CD3"])
+    assert_same(read_numbers(save(table, sep="\t")), table)
+    table = table.astype({"CD4": object})
+    table.iloc[55, 1] = 0.25
+    assert_same(read_numbers(save(table, sep="\t")), table.astype(float))
+
+
+@pytest.mark.parametrize("text", ["# A B\n1 5 6\n2 7 8\n", "#id\tA\tB\t\nu\t5\t6\nv\t7\t8\n"])
+def test_a_header_may_start_with_a_hash(save, text):
+    assert_same(read_numbers(save(text)), pd.DataFrame({"A": [5, 7], "B": [6, 8]}))
+
+
+def test_a_short_header_may_start_with_a_hash(save):
+    table = TABLE.add_prefix("#")
+    assert_same(read_numbers(save(table, sep="\t", index_label=False)), table, NAMES)
+
+
+def test_controls_may_follow_numbered_rows(save):
+    names = ["0.1", "0.5", "1", "5", "10", "DMSO", "blank", "blank", "PBS"]
+    table = TABLE[:9].set_axis(pd.Index(names, name="dose"))
+    assert_same(read_numbers(save(table)), table, names)
+
+
+def test_numbers_that_are_all_padded_with_zeros_are_no_codes(save):
+    table = pd.DataFrame({"FSC": [831, 900], "SSC": [1768, 1500], "CD3": [321, 1000]})
+    assert_same(read_numbers(save(table.map("{:04}".format), index=False)), table)
+
+
+def test_distinct_labels_of_several_words_stay_whole(save):
+    labels = ["B cell", "T cell", "NK cell", "Dendritic cell", "Mast cell"]
+    assert list(read_table(save("\n".join(["celltype", *labels])))["celltype"]) == labels
+
+
 def test_commas_before_three_digits_throughout_are_unclear(save):
     with pytest.raises(InputError, match="',' may mark decimals or thousands"):
         read_numbers(save(TABLE + 1.001, decimal=",", float_format="%.3f"))
@@ -219,7 +268,7 @@ def test_numbers_of_gated_events_are_no_markers_but_a_sorted_marker_is(save, hea
 
 @pytest.mark.parametrize("sep", [",", " "])
 def test_quoted_cells_stay_as_written(save, sep):
-    table = pd.DataFrame({"a": [*"vwxyz"], "b": ['T, "naive"', "B  cell", "NK", "NK", "NK"]})
+    table = pd.DataFrame({"a": NAMES[:5], "b": ['T, "naive"', "B  cell", "NK", "NK", "NK"]})
     assert read_table(save(table, sep=sep, index=False)).equals(table)
 
 
@@ -305,17 +354,27 @@ def test_a_range_of_row_numbers_names_the_rows(save, part):
     assert_same(read_counts(save(table, "parquet")), table, table.index.astype(str))
     labels = pd.DataFrame({"kind": [f"type {i % 7}" for i in range(60)]})
     rows = table.index.sort_values().astype(str)
-    for source in (labels[part], labels["kind"][part], save(labels[part], "parquet")):
+    in_python = [] if part.step == -1 else [labels[part], labels["kind"][part]]
+    for source in (*in_python, save(labels[part], "parquet")):
         found = labels_in(join(source, [rows], "labels"), None)
         assert list(found) == [f"type {int(row) % 7}" for row in rows]
 
 
-def test_a_slice_goes_by_position_only_where_no_number_says_otherwise():
-    labels = pd.Series([*"abc"] * 30)[20:80]
-    assert list(labels_in(join(labels, [NAMES], "labels"), None)) == list(labels)
-    for source, rows in ((labels[::-1], NAMES), (labels, pd.RangeIndex(60).astype(str))):
-        with pytest.raises(InputError, match="does not fit"):
-            join(source, [rows], "labels")
+@pytest.mark.parametrize("part", [slice(60, None), slice(None, None, 2), slice(59, None, -1)])
+def test_a_slice_goes_by_position_only_where_no_number_says_otherwise(part):
+    labels = pd.Series([*"abcdefgh"] * 15)[part]
+    for rows in (NAMES, pd.RangeIndex(60).astype(str)):
+        assert list(labels_in(join(labels, [rows], "labels"), None)) == list(labels)
+    with pytest.raises(InputError, match="does not fit"):
+        join(labels, [pd.RangeIndex(500, 560).astype(str)], "labels")
+
+
+@pytest.mark.parametrize("part", [slice(None), slice(10, 30), np.arange(40) > 5])
+def test_a_column_of_ids_wins_over_the_row_numbers(save, part):
+    cells = pd.DataFrame({"cell_id": range(1, 41), "celltype": [*"ABCD"] * 10})[part]
+    for source in (cells, save(cells), save(cells, "parquet")):
+        joined = join(source, [pd.RangeIndex(15, 19).astype(str)], "labels")
+        assert list(labels_in(joined, None)) == [*"CDAB"]
 
 
 def test_a_named_range_names_the_rows(save):
@@ -333,7 +392,9 @@ def test_an_index_that_is_also_a_column(save):
 
 def test_what_else_parquet_may_store(save):
     described = TABLE.assign(live=WHOLE["CD3"] > 900, batch=pd.Categorical([1, 2] * 30), donor="7")
+    described = described.assign(dose=["0.5", "1"] * 30, kind=["-1", "none", "2"] * 20, note=None)
     assert_same(read_events(save(described, "parquet")), TABLE)
+    assert_same(read_counts(save(TABLE > 5, "parquet")), TABLE > 5)
     pivoted = TABLE.set_axis(pd.CategoricalIndex(TABLE.columns), axis=1)
     for table in (pivoted, TABLE.astype(str), TABLE.astype({"CD4": str})):
         for read in READERS:

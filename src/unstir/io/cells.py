@@ -1,10 +1,10 @@
 """Cut the rows of a table's text into cells, a piece on each thread."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,13 +16,21 @@ from unstir.engine.blocks import map_items
 from unstir.errors import InputError
 from unstir.io.files import reading
 from unstir.io.layout import Layout
-from unstir.io.numbers import MISSING, looks_numeric, parse_numbers, settled_mark
+from unstir.io.numbers import MISSING, looks_numeric, parse_numbers, shown_mark
 
 _GLANCED_ROWS, _JUDGED_COLUMNS = 10, 200
 _BATCH_VALUES = 1 << 20
 _NO_MARK = "\x01"  # so that only whole numbers pass
 _PIECE_CHARACTERS = 1 << 21
 _PER_COLUMN = 1000  # characters at least, as Arrow has a cost for each column of each piece
+
+
+class _Shortcut(NamedTuple):
+    """If Arrow can read a table so, no other reading of it is possible."""
+
+    mark: str
+    whole: Sequence[int] = ()  # the columns that must hold no mark at all
+    unsettled: Sequence[int] = ()  # those that need a closer look, and are left as text
 
 
 def split_text(path: Path, text: str, layout: Layout) -> pa.Table:
@@ -70,40 +78,38 @@ def split_numbers(
         cells = pa.chunked_array(parts, pa.string()).combine_chunks()
         return parse_numbers(cells, len(columns), layout.delimiter, where)
 
-    for mark, unsettled in _shortcuts(layout, numeric):
+    for shortcut in _shortcuts(layout, numeric):
         with suppress(pa.ArrowInvalid):  # some cell is not a plain number, so look at each one
-            table, values = _split_plain_numbers(path, text, layout, numeric, unsettled, mark)
-            if unsettled:
+            table, values = _split_plain_numbers(path, text, layout, numeric, shortcut)
+            if unsettled := list(shortcut.unsettled):
                 values[:, np.searchsorted(numeric, unsettled)] = parsed(table, unsettled)
             return table.select(list(map(str, others))), values
     table = split_text(path, text, layout)
     return table.select(others), parsed(table, numeric)
 
 
-def _shortcuts(layout: Layout, numeric: list[int]) -> Iterator[tuple[str, list[int]]]:
-    """A decimal mark, and the columns that need a closer look.
-
-    If all other cells are plain numbers under that mark, no other reading of them is possible.
-    """
+def _shortcuts(layout: Layout, numeric: list[int]) -> Iterator[_Shortcut]:
     if layout.delimiter == ",":
-        yield ".", []
+        yield _Shortcut(".")
     first = {j: layout.first_cells(j - layout.margin) for j in numeric}
     marked = [j for j, cells in first.items() if re.search("[.,]", "".join(cells))]
     cells = pa.array([cell for j in marked[:_JUDGED_COLUMNS] for cell in first[j]], pa.string())
-    mark = settled_mark(cells, len(marked[:_JUDGED_COLUMNS]), len(numeric))
+    n_judged = len(marked[:_JUDGED_COLUMNS])
+    mark, holds_for_all = shown_mark(cells, n_judged, len(numeric), layout.delimiter)
     if layout.delimiter == "," and mark != ",":
         return
     if mark:
-        yield mark, []
+        yield _Shortcut(mark, [] if holds_for_all else sorted({*numeric} - {*marked}))
     elif len(marked) < len(numeric):
-        yield _NO_MARK, marked
+        yield _Shortcut(_NO_MARK, unsettled=marked)
 
 
 def _split_plain_numbers(
-    path: Path, text: str, layout: Layout, numeric: list[int], unsettled: list[int], mark: str
+    path: Path, text: str, layout: Layout, numeric: list[int], shortcut: _Shortcut
 ) -> tuple[pa.Table, Array]:
-    """The `unsettled` ones among the `numeric` columns are left as text, and their values open."""
-    pieces, plain = list(_pieces(text, layout)), {*numeric} - {*unsettled}
+    """The values of the unsettled columns are left open."""
+    pieces, plain = list(_pieces(text, layout)), {*numeric} - {*shortcut.unsettled}
+    kinds = dict.fromkeys(plain, pa.float64()) | dict.fromkeys(shortcut.whole, pa.int64())
     others = [j for j in range(layout.width) if j not in plain]
     stand_in = min(plain)
     sources = [j if j in plain else stand_in for j in numeric]
@@ -118,7 +124,7 @@ def _split_plain_numbers(
     values = np.empty((starts[-1], len(numeric)))
 
     def fill(i: int) -> tuple[pa.Table, int]:
-        table = _split(path, text[pieces[i]], layout, plain, mark)
+        table = _split(path, text[pieces[i]], layout, kinds, shortcut.mark)
         copy_floats(table.select(sources), values[starts[i] :])
         return table.select(others), len(table)
 
@@ -153,9 +159,9 @@ def _pieces(text: str, layout: Layout) -> Iterator[slice]:
 
 
 def _split(
-    path: Path, piece: str, layout: Layout, numeric: Collection[int] = (), mark: str = "."
+    path: Path, piece: str, layout: Layout, numeric: Mapping[int, Any] = {}, mark: str = "."
 ) -> pa.Table:
-    """The `numeric` columns as floats, and the others as text."""
+    """The `numeric` columns as the types given, and the others as text."""
     ragged: list[Any] = []
 
     def on_ragged(row: Any) -> str:
@@ -164,7 +170,7 @@ def _split(
         return "skip"
 
     names = [str(j) for j in range(layout.width)]
-    types = dict.fromkeys(names, pa.string()) | {names[j]: pa.float64() for j in numeric}
+    types = dict.fromkeys(names, pa.string()) | {names[j]: kind for j, kind in numeric.items()}
     blank_row = rf'\n(?:[{re.escape(layout.delimiter)} ]|"")*+(?=\n)'
     body = re.sub(blank_row, "", f"\n{piece}\n").encode()
     table = pyarrow.csv.read_csv(

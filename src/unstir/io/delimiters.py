@@ -7,6 +7,7 @@ from unstir.io.numbers import MISSING, looks_numeric
 HEAD_LINES = 40
 HEAD_CHARACTERS = 4_000_000
 _MARKS = ",;\t|"
+_ID = re.compile(r"\d|[ACGT]{8}")
 _LINE_START = re.compile(r"(?:[^,;\t|]*[,;\t|]){24}[^,;\t|]*|.{0,400}")
 
 
@@ -32,8 +33,10 @@ def find_delimiter(text: str) -> str:
 def without_padding(text: str, delimiter: str) -> str:
     """Without spaces that would count as cells, or hide an opening quote. Quoted cells stay."""
     if delimiter == " ":
-        if "  " in text:
+        if '"' in text:
             text = re.sub(r'("[^"\n]*")|( ) +', r"\1\2", text)
+        else:
+            text = re.sub("  +", " ", text)  # five times as fast
         return text.replace("\n ", "\n").replace(" \n", "\n").strip(" ")
     if '"' in text and " " in text and f'{delimiter} "' in text:  # one character is found faster
         return _quoted_cell(delimiter).sub(r"\1", text)
@@ -45,7 +48,7 @@ def _quoted_cell(marks: str) -> re.Pattern[str]:
 
 
 def _is_spaced(lines: list[str]) -> bool:
-    """One column of labels may hold spaces too, but has no word that names each line."""
+    """One column of labels may hold spaces too, but has no id in each line."""
     later = lines[len(lines) // 2 :]
     if 2 * sum(map(_has_cells, later)) >= len(later):
         return True
@@ -53,7 +56,7 @@ def _is_spaced(lines: list[str]) -> bool:
     if len(rows) < 4 or min(map(len, rows)) < 2:
         return False
     first, last = {row[0] for row in rows}, {row[-1] for row in rows if not row[-1].isdigit()}
-    return len(rows) in (len(first), len(last))
+    return any(len(words) == len(rows) and all(map(_ID.search, words)) for words in (first, last))
 
 
 def _has_cells(line: str) -> bool:

@@ -1,7 +1,7 @@
 """What the wording of a heading, or of a row's name, says about it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from unstir.io.numbers import MISSING, looks_numeric
 
@@ -31,9 +31,11 @@ def are_names(heading: str, cells: Sequence[str]) -> bool:
     if words and (len(words) >= len(numbers) or heads_names(heading)):
         return True
     words = [word for word in words if not (TOTAL.search(word) or STATISTIC.fullmatch(word))]
-    return len(words) > 1 and len(set(filled)) == len(filled) and all(map(str.isdigit, numbers))
+    are_many = 4 * len(words) > len(filled)  # as controls follow doses or numbered wells
+    are_ids = len(set(filled)) == len(filled) and all(map(str.isdigit, numbers))
+    return len(set(words)) > 1 and (are_many or are_ids)
 
 
-def are_codes(cells: Sequence[str]) -> bool:
+def are_codes(cells: Iterable[str]) -> bool:
     """Such as 007 and 012, which would lose their zeros as numbers."""
     return any(re.fullmatch(r"0\d+", cell) for cell in cells)

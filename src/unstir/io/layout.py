@@ -96,7 +96,7 @@ class _Shape:
         """The header or else the first row. Either may end in empty cells, as titles do."""
         first = next(i for i, line in enumerate(lines) if line.extent >= self.least_extent)
         while lines[first].cells[0].startswith("#") and first + 1 < len(lines):
-            fits = self.extent <= len(_uncommented(lines[first], delimiter).cells) <= self.width
+            fits = self.extent - 1 <= _uncommented(lines[first], delimiter).extent <= self.width
             if fits and self.is_data(lines[first + 1]):
                 break
             first += 1
@@ -120,7 +120,7 @@ class _Shape:
             pairs = (pair for row in rows for pair in zip(top.cells, row.cells, strict=False))
             recurs = any(a == b != "" for a, b in pairs)
             is_row = self.extent > 2 and is_adjacent and (is_one_short or recurs)
-        if not is_row or len(top.cells) < self.width or above.cells[0].startswith("#"):
+        if not is_row or len(top.cells) < self.width or re.match("#( |$)", above.cells[0]):
             return False
         if len(above.cells) != self.width:
             return is_one_short

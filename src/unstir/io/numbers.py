@@ -16,6 +16,7 @@ _DIGITS = r"\d+([.,' \xa0\u202f]\d{3})*([.,]\d*)?|[.,]\d+"
 _ANY_NUMBER = re.compile(rf"[-+\u2212]?(({_DIGITS})([eE][-+]?\d+)?|[iI]nf(inity)?)")
 _SETTLING_COLUMNS = 5  # more than a table has of times and other axes
 _TELLING_CELLS = 10
+_SURELY_PADDED = 50  # among so many distinct thousands, nearly always one ends in 0
 
 
 def looks_numeric(cell: str) -> bool:
@@ -53,14 +54,14 @@ class _Mark:
         The distinct cells that can only have it as their decimal mark, and those such as 1.234.
     n_decimals, proving
         How many cells have it as their decimal mark, and which columns hold one.
-    mixing
-        The other columns that hold cells such as 1.234 beside whole numbers such as 837. Programs
-        write thousands so, but hardly decimals: some would be shorter, or else 837 be 837.000.
+    unclear, mixing
+        The other columns that hold cells such as 1.234, and those with whole numbers such as 837
+        too. Programs write thousands so. Decimals beside 837 are not padded, as 1.230 would be.
     groups, groups_throughout
         Whether it is known to mark thousands, and whether no column speaks against that.
     """
 
-    def __init__(self, cells: _Cells, mark: str) -> None:
+    def __init__(self, cells: _Cells, mark: str, may_guess: bool = True) -> None:
         self.mark = mark
         self.is_unclear = cells.matching(rf"^[+-]?[1-9]\d{{0,2}}[{mark}]\d{{3}}$")
         whole_part = rf"\d*|\d{{1,3}}([{'.,'.replace(mark, '')}' ]\d{{3}})+"
@@ -70,7 +71,7 @@ class _Mark:
         decimals = cells.places(self.is_decimal)
         self.n_decimals, self.proving = int(np.count_nonzero(decimals)), decimals.any(axis=1)
         unclear = cells.columns_with(self.is_unclear) & ~self.proving
-        self.mixing = unclear
+        self.unclear = self.mixing = unclear
         is_grouped = cells.matching(rf"^[+-]?[1-9]\d{{0,2}}([{mark}]\d{{3}})+[.,]\d*$")
         is_grouped &= ~cells.matching(rf"[{mark}](\d{{0,2}}|\d{{4,}})$")
         self.groups = self.groups_throughout = bool(is_grouped.any())
@@ -80,8 +81,17 @@ class _Mark:
             has_zero = cells.columns_with(is_zero)
             self.mixing = unclear & (cells.columns_with(is_whole) | (has_zero & is_padded))
             is_seen = np.bincount(cells.codes[self.mixing].ravel(), minlength=len(is_whole)) > 0
-            fewest = min((is_seen & is_whole).sum(), (is_seen & self.is_unclear).sum())
-            self.groups |= bool(fewest >= _TELLING_CELLS)
+            n_whole, n_unclear = (is_seen & is_whole).sum(), (is_seen & self.is_unclear).sum()
+            if (self.mixing & is_padded).any():
+                self.groups |= bool(may_guess and min(n_whole, n_unclear) >= _TELLING_CELLS)
+            elif mark == "." and not self.groups:
+                endings = pc.utf8_slice_codeunits(
+                    cells.distinct.filter(is_seen & self.is_unclear), -3
+                )
+                are_fractions = n_unclear >= min(
+                    2 * len(endings.unique()), _SURELY_PADDED
+                )  # thirds
+                self.mixing = self.mixing & (not (are_fractions or self.proving.any()))
             fitting = has_zero | cells.columns_with(is_whole | is_grouped)
             self.groups_throughout = self.groups and bool(fitting[unclear].all())
 
@@ -101,14 +111,17 @@ def parse_numbers(
             cell = table.written[table.codes[column, row]].as_py()
             raise InputError(f"{where(row, column)} holds {cell[:40]!r}, {why}.")
 
-    point, comma = _Mark(table, "."), _Mark(table, ",")
+    point, comma = _Mark(table, ".", delimiter != ","), _Mark(table, ",")
     is_comma = comma.n_decimals > point.n_decimals or (
         point.groups_throughout and not point.n_decimals
     )
     decimal, thousands = (comma, point) if is_comma else (point, comma)
     refuse(thousands.is_decimal, f"but other numbers have {decimal.mark!r} as their decimal mark")
     for mark, columns in _doubts(decimal, thousands, delimiter):
-        why = f"where {mark.mark!r} may mark decimals or thousands; save it without thousands marks"
+        why = (
+            f"where {mark.mark!r} may mark decimals or thousands; save it with commas between the "
+            "cells, decimal points and no thousands marks"
+        )
         refuse(mark.is_unclear, why, columns)
     plain = table.distinct
     for sign in (thousands.mark, " ", "'"):
@@ -140,7 +153,16 @@ def _doubts(decimal: _Mark, thousands: _Mark, delimiter: str) -> list[tuple[_Mar
     return [(decimal, in_decimals), (thousands, not are_thousands)]
 
 
-def settled_mark(cells: pa.Array, n_columns: int, n_in_table: int) -> str | None:
-    """The decimal mark that some columns' first rows prove, whatever plain numbers follow."""
-    table, enough = _Cells(cells, n_columns), min(_SETTLING_COLUMNS, n_in_table / 2)
-    return next((mark for mark in ".," if _Mark(table, mark).proving.sum() >= enough), None)
+def shown_mark(
+    cells: pa.Array, n_columns: int, n_in_table: int, delimiter: str
+) -> tuple[str | None, bool]:
+    """The decimal mark that some columns' first rows show, and whether it holds for all others."""
+    table = _Cells(cells, n_columns)
+    for mark in (_Mark(table, "."), _Mark(table, ",")):
+        n_proving, is_usual = mark.proving.sum(), mark.mark == "." and delimiter != ";"
+        n_fixed = is_usual * (mark.unclear & ~mark.mixing).sum()  # as in "%.3f"
+        if n_proving >= n_in_table / 2 or n_proving + n_fixed >= _SETTLING_COLUMNS:
+            return mark.mark, True
+        if n_proving == n_columns > 0:
+            return mark.mark, False
+    return None, False

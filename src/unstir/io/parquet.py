@@ -18,7 +18,7 @@ from unstir.io.headings import are_codes, are_names
 from unstir.io.limits import check_size
 from unstir.io.numbers import parse_numbers
 
-_NUMBER_KINDS = pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_null
+_NUMBER_KINDS = pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal
 _JUDGED_CELLS = 200
 _MOST_BANDS = 16  # of columns, as each one's reading starts by going through all their names
 _NARROWEST_BAND = 4  # a narrower one would write too little of each cache line
@@ -59,7 +59,7 @@ class _Stored:
         is_truth = np.array(list(map(pa.types.is_boolean, kinds)), bool)
         is_number = np.array([any(test(k) for test in _NUMBER_KINDS) for k in kinds], bool)
         self.is_number = is_number | is_truth
-        self.is_category = is_truth | self.names.isin(coded)
+        self.is_category = (is_truth & is_number.any()) | self.names.isin(coded)
 
     @cached_property
     def index(self) -> pd.Index:
@@ -127,12 +127,12 @@ def read_parquet_mixed(path: Path, rule: TextRule | None, row_names: bool | None
 
 
 def _shares_of_numbers(stored: _Stored, words: pd.DataFrame) -> Array:
-    """Beside columns of true numbers, whole ones that are stored as text are codes."""
+    """Beside columns of true numbers, text that repeats or is whole is a code, such as a dose."""
     shares = np.ones(len(stored.names))
     for j, (_, column) in zip(np.flatnonzero(~stored.is_number), words.items(), strict=True):
         cells = list(column[column != ""][:_JUDGED_CELLS])
-        is_code = stored.is_number.any() and "".join(cells).isdigit()
-        shares[j] = 0 if is_code else share_of_numbers(cells)
+        is_code = 2 * len(set(cells)) <= len(cells) or not any("." in cell for cell in cells)
+        shares[j] = 0 if is_code and stored.is_number.any() else share_of_numbers(cells)
     return np.asarray(np.nan_to_num(shares, nan=1) * ~stored.is_category)
 
 

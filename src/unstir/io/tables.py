@@ -27,6 +27,7 @@ from unstir.io.totals import without_total_lines, without_totals
 log = logging.getLogger(__name__)
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+_JUDGED_COLUMNS = 200
 _SPREADSHEET_GUARD = re.compile(r"^'(?=[=+\-@])")
 
 
@@ -101,7 +102,8 @@ def read_mixed(
 
 def _starts_with_names(layout: Layout, heading: str) -> bool:
     first = layout.first_cells(0)
-    is_coded = are_codes(first) and not are_codes(layout.first_cells(1))  # not all is padded so
+    others = (cell for row in layout.rows for cell in row[1:_JUDGED_COLUMNS])
+    is_coded = are_codes(first) and not are_codes(others)  # or all numbers are padded so
     return not heading or is_coded or are_names(heading, first)
 
 

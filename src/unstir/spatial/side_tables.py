@@ -12,6 +12,7 @@ from scipy import sparse
 from unstir.engine.arrays import Array, Matrix
 from unstir.errors import InputError, listing
 from unstir.io.frames import as_text, with_index_as_columns
+from unstir.io.headings import heads_names
 from unstir.io.numbers import MISSING, looks_numeric
 from unstir.io.tables import numeric_columns, read_numbers, read_table
 from unstir.spatial.from_anndata import SECTION_COLUMNS, axes_of, column_of, points_of
@@ -44,6 +45,8 @@ def join(source: Source, candidates: Sequence[pd.Index], what: str) -> Joined:
             table = read_table(source, header=False)
     else:
         given = pd.DataFrame(source).convert_dtypes()
+        if any(_is_sliced_alike(given.index, rows) for rows in candidates):
+            given = given.reset_index(drop=True)
         table = as_text(with_index_as_columns(given)).map(str.strip).rename(columns=str)
         if table.shape[1] > given.shape[1]:  # an index names rows, whatever it is called
             table.columns = ["", *table.columns[1:]]
@@ -62,6 +65,15 @@ def join(source: Source, candidates: Sequence[pd.Index], what: str) -> Joined:
     if not ids.equals(rows):
         table = _reordered(table, ids, rows, name)
     return Joined(table, name, orientation, has_header)
+
+
+def _is_sliced_alike(index: pd.Index, rows: pd.Index) -> bool:
+    """Whether a slice left this index, beside as many rows without numbers of their own."""
+    if not isinstance(index, pd.RangeIndex) or index.name is not None or len(index) != len(rows):
+        return False
+    names = rows.astype(str)
+    is_numbered = _from_zero(names).equals(pd.RangeIndex(len(rows)).astype(str))
+    return bool(is_numbered or not names.str.isdigit().all())
 
 
 def _has_header(table: pd.DataFrame) -> bool:
@@ -96,12 +108,15 @@ def _best_match(
     """How many rows match, in which orientation and column, and the names of both as matched."""
     columns = [pd.Index(column) for column in table.to_numpy().T]
     best = 0, 0, 0, columns[0], candidates[0]
+    # Whole numbers under a heading such as "cell_id" win a tie with row numbers before them.
+    keys = sorted(range(len(columns)), key=lambda key: not heads_names(str(table.columns[key])))
+    keys = keys if _starts_with_row_numbers(table) else sorted(keys)
     for spelling in (pd.Index, _loosely, _from_zero):
-        spelt = [spelling(column) for column in columns]
+        spelt = {key: spelling(columns[key]) for key in keys}
         for orientation, rows in enumerate(map(spelling, candidates)):
             if spelling is not pd.Index and rows.has_duplicates:
                 continue
-            for key, ids in enumerate(spelt):
+            for key, ids in spelt.items():
                 if spelling is _from_zero and len(ids) != len(rows):
                     continue
                 if (matched := int(rows.isin(ids).sum())) > best[0]:
