@@ -4,6 +4,7 @@
 
 "python" is a Poisson fit at that rank, and counts the arrays. "given" and "chosen" are the whole
 command on an h5ad file, with the rank and family or with nothing, and count the whole process.
+--only cluster makes the first fit on four local Dask workers, and counts the largest one's process.
 """
 
 import argparse
@@ -63,6 +64,30 @@ def in_python(path):
     )
 
 
+def on_cluster(path):
+    import anndata
+    import numpy as np
+    from distributed import Client, LocalCluster
+
+    from unstir import BestRankNMF, use_scheduler
+
+    def peak():  # `ru_maxrss` would start from the parent's
+        status = Path("/proc/self/status").read_text()
+        return int(status.split("VmHWM:")[1].split()[0]) / 1024
+
+    counts, model = anndata.read_h5ad(path).X, BestRankNMF(RANK, family="poisson")
+    local = model.fit(counts).components_
+    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with LocalCluster(n_workers=4, **options) as cluster, Client(cluster) as client:
+        start = time.perf_counter()
+        with use_scheduler(client):
+            is_equal = np.array_equal(model.fit(counts).components_, local)
+        seconds, most = time.perf_counter() - start, max(client.run(peak).values())
+    print(
+        f"cluster {seconds:5.1f} s, {most:.0f} MB in a worker; equal to the local fit: {is_equal}"
+    )
+
+
 def from_disk(path, mode):
     start, output = time.perf_counter(), path.with_name(mode)
     process = subprocess.Popen(["unstir", "factor", path, "-q", "-o", output, *OPTIONS[mode]])
@@ -96,8 +121,8 @@ def main():
         in_child(write_counts, path, options.rows, options.columns)
     print(f"{options.rows:,} x {options.columns:,}, {size_of(path) / 1e6:.0f} MB", flush=True)
     for mode in options.only:
-        if mode == "python":
-            in_child(in_python, path)
+        if mode not in OPTIONS:
+            in_child({"python": in_python, "cluster": on_cluster}[mode], path)
         else:
             from_disk(path, mode)
 
