@@ -1,7 +1,14 @@
 import json
+import re
+from base64 import b64decode
+from io import BytesIO
 
+import matplotlib as mpl
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
+from matplotlib.image import imread
+from matplotlib.patches import Rectangle
 
 from unstir.errors import InputError
 from unstir.io.output import OutputFolder
@@ -65,3 +72,14 @@ def test_names_stay_text_in_a_page(tmp_path):
     html = (tmp_path / "page.html").read_text()
     assert "<script" not in html
     assert all(f"&lt;script&gt;{letter}" in html for letter in "abcd")
+
+
+def test_a_figure_is_upright_whatever_the_users_settings(tmp_path):
+    page, figure = Page("Title"), Figure((1, 1))
+    figure.add_artist(Rectangle((0, 0.5), 1, 0.5, color="black"))
+    with mpl.rc_context({"image.origin": "lower"}):
+        page.figure(figure, "Black above white", dpi=20)
+        page.write(tmp_path / "page.html")
+    data = re.search('png;base64,([^"]+)', (tmp_path / "page.html").read_text())[1]
+    pixels = imread(BytesIO(b64decode(data)))
+    assert (pixels.shape, pixels[2, 10, 0], pixels[17, 10, 0]) == ((20, 20, 4), 0, 1)

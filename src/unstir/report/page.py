@@ -74,7 +74,8 @@ class Page:
 def _encoded(pixels: Array) -> str:
     from matplotlib.image import imsave
 
-    imsave(image := io.BytesIO(), pixels, format="png", pil_kwargs={"compress_level": 3})
+    image, options = io.BytesIO(), {"compress_level": 3}
+    imsave(image, pixels, format="png", origin="upper", pil_kwargs=options)
     return base64.b64encode(image.getvalue()).decode()
 
 
