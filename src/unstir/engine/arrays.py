@@ -13,8 +13,8 @@ LANES = 64  # padded rows are a multiple of this long, so that vector loops have
 _CACHE_LINE = 64
 
 
-def padded(length: int) -> int:
-    return -(-length // LANES) * LANES
+def padded(length: int, lanes: int = LANES) -> int:
+    return -(-length // lanes) * lanes
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from unstir.engine.arrays import Array, aligned_zeros, kernel_ready
+from unstir.engine.arrays import Array, aligned_zeros, kernel_ready, padded
 from unstir.engine.jit import inline, lean_kernel, routine
 
 _SWEEPS = 4
@@ -41,7 +41,7 @@ def posterior_of(precision: Array, shift: Array, prior: UnitPrior) -> Posterior:
     count, size = (kernel_ready(np.broadcast_to(x, shift.shape), float) for x in prior[:2])
     prior = UnitPrior(count, size, *map(float, prior[2:]))
     out = Posterior(*np.zeros((3, *shift.shape)))
-    length = -(-n_parts // 8) * 8  # so that the loops along a row are whole vectors
+    length = padded(n_parts, 8)  # so that the loops along a row are whole vectors
     scratch = aligned_zeros((n_parts, length), float), aligned_zeros((6, length), float)
     _propagate(kernel_ready(precision, float), kernel_ready(shift, float), prior, *scratch, out)
     return out

@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 from scipy import linalg
 
-from unstir.engine.arrays import Array, Matrix, aligned_zeros, kernel_ready
+from unstir.engine.arrays import Array, Matrix, aligned_zeros, kernel_ready, padded
 from unstir.engine.jit import lean_kernel
 from unstir.engine.passes import map_pass, stored_rows
 from unstir.engine.turned import is_sparse
@@ -55,7 +55,7 @@ def least_squares_step(
 def _relaxed(
     gram: Array, start: Array, first: int, passes: int, product: Array, rows: slice
 ) -> tuple[Array, Array]:
-    overlaps = np.zeros((len(gram), -(-len(gram) // 4) * 4))
+    overlaps = np.zeros((len(gram), padded(len(gram), 4)))
     overlaps[:, : len(gram)] = gram
     np.fill_diagonal(overlaps, 0)
     targets = kernel_ready(product.T, np.float64)
@@ -73,7 +73,7 @@ def _with_product(
     """`store` the result of `finish` on each block of rows of `matrix @ thin`."""
     n_rows, width = matrix.shape[0], thin.shape[1]
     # Whole vectors are faster.
-    whole = aligned_zeros((len(thin), -(-width // 8) * 8), precision(matrix))
+    whole = aligned_zeros((len(thin), padded(width, 8)), precision(matrix))
     whole[:, :width] = thin
 
     def work(given: tuple[Matrix, ...], within: slice, rows: slice) -> Result:

@@ -15,10 +15,10 @@ from unstir.engine.arrays import Array
 from unstir.engine.blocks import map_items
 from unstir.errors import InputError
 from unstir.io.files import reading
-from unstir.io.layout import Layout
+from unstir.io.layout import HEAD_CELLS, Layout
 from unstir.io.numbers import MISSING, looks_numeric, parse_numbers, shown_mark
 
-_GLANCED_ROWS, _JUDGED_COLUMNS = 10, 200
+_GLANCED_ROWS = 10
 _BATCH_VALUES = 1 << 20
 _NO_MARK = "\x01"  # so that only whole numbers pass
 _PIECE_CHARACTERS = 1 << 21
@@ -93,9 +93,9 @@ def _shortcuts(layout: Layout, numeric: list[int]) -> Iterator[_Shortcut]:
         yield _Shortcut(".")
     first = {j: layout.first_cells(j - layout.margin) for j in numeric}
     marked = [j for j, cells in first.items() if re.search("[.,]", "".join(cells))]
-    cells = pa.array([cell for j in marked[:_JUDGED_COLUMNS] for cell in first[j]], pa.string())
-    n_judged = len(marked[:_JUDGED_COLUMNS])
-    mark, holds_for_all = shown_mark(cells, n_judged, len(numeric), layout.delimiter)
+    judged = marked[:HEAD_CELLS]
+    cells = pa.array([cell for j in judged for cell in first[j]], pa.string())
+    mark, holds_for_all = shown_mark(cells, len(judged), len(numeric), layout.delimiter)
     if layout.delimiter == "," and mark != ",":
         return
     if mark:

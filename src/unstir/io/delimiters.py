@@ -33,10 +33,10 @@ def find_delimiter(text: str) -> str:
 def without_padding(text: str, delimiter: str) -> str:
     """Without spaces that would count as cells, or hide an opening quote. Quoted cells stay."""
     if delimiter == " ":
-        if '"' in text:
-            text = re.sub(r'("[^"\n]*")|( ) +', r"\1\2", text)
-        else:
+        if '"' not in text:
             text = re.sub("  +", " ", text)  # five times as fast
+        elif "  " in text:
+            text = re.sub(r'("[^"\n]*")|( ) +', r"\1\2", text)
         return text.replace("\n ", "\n").replace(" \n", "\n").strip(" ")
     if '"' in text and " " in text and f'{delimiter} "' in text:  # one character is found faster
         return _quoted_cell(delimiter).sub(r"\1", text)

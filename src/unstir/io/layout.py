@@ -13,7 +13,7 @@ from unstir.io.headings import ONLY_TOTAL, heads_names
 from unstir.io.limits import MOST_COLUMNS
 from unstir.io.numbers import MISSING, looks_numeric
 
-_HEAD_CELLS = 200  # enough of a wide row to tell what it is
+HEAD_CELLS = 200  # enough of a wide row to tell what it is
 
 
 class _Line(NamedTuple):
@@ -47,8 +47,12 @@ class Layout:
     body: int
     is_shifted: bool
 
+    @property
+    def n_columns(self) -> int:
+        return self.width - self.margin
+
     def first_cells(self, column: int) -> list[str]:
-        return [row[column] for row in self.rows if column < len(row)]
+        return [row[column] for row in self.rows]
 
 
 def find_layout(text: str, delimiter: str, header: bool | None) -> Layout | None:
@@ -84,7 +88,7 @@ class _Shape:
         self.width = Counter(len(line.cells) for line in reversed(later)).most_common(1)[0][0]
         self.extent = max(min(line.extent, self.width) for line in later)
         self.least_extent = max(min(line.extent for line in later), min(self.extent, 2))
-        self.numeric = [j for j in range(min(self.extent, _HEAD_CELLS)) if _is_numeric(later, j)]
+        self.numeric = [j for j in range(min(self.extent, HEAD_CELLS)) if _is_numeric(later, j)]
         first = [line.cells[0] for line in later[:-1]]
         self.starts_with_gaps = not all(first) and (0 in self.numeric or not any(first))
 

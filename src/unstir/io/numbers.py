@@ -85,15 +85,16 @@ class _Mark:
             if (self.mixing & is_padded).any():
                 self.groups |= bool(may_guess and min(n_whole, n_unclear) >= _TELLING_CELLS)
             elif mark == "." and not self.groups:
-                endings = pc.utf8_slice_codeunits(
-                    cells.distinct.filter(is_seen & self.is_unclear), -3
-                )
-                are_fractions = n_unclear >= min(
-                    2 * len(endings.unique()), _SURELY_PADDED
-                )  # thirds
+                are_fractions = _are_fractions(cells.distinct.filter(is_seen & self.is_unclear))
                 self.mixing = self.mixing & (not (are_fractions or self.proving.any()))
             fitting = has_zero | cells.columns_with(is_whole | is_grouped)
             self.groups_throughout = self.groups and bool(fitting[unclear].all())
+
+
+def _are_fractions(unpadded: pa.Array) -> bool:
+    """Whether cells such as 1.234 are too many for thousands, or repeat endings as thirds do."""
+    n_endings = len(pc.utf8_slice_codeunits(unpadded, -3).unique())
+    return len(unpadded) >= min(2 * n_endings, _SURELY_PADDED)
 
 
 def parse_numbers(

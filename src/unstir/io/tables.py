@@ -18,7 +18,7 @@ from unstir.io.delimiters import find_delimiter, without_padding
 from unstir.io.files import file_kind, read_text, reading
 from unstir.io.frames import Mixed, TextRule, counted
 from unstir.io.headings import are_codes, are_names, heads_names
-from unstir.io.layout import Layout, find_layout
+from unstir.io.layout import HEAD_CELLS, Layout, find_layout
 from unstir.io.limits import check_size
 from unstir.io.numbers import parse_numbers
 from unstir.io.parquet import read_parquet_mixed, read_parquet_text
@@ -27,7 +27,6 @@ from unstir.io.totals import without_total_lines, without_totals
 log = logging.getLogger(__name__)
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
-_JUDGED_COLUMNS = 200
 _SPREADSHEET_GUARD = re.compile(r"^'(?=[=+\-@])")
 
 
@@ -102,7 +101,7 @@ def read_mixed(
 
 def _starts_with_names(layout: Layout, heading: str) -> bool:
     first = layout.first_cells(0)
-    others = (cell for row in layout.rows for cell in row[1:_JUDGED_COLUMNS])
+    others = (cell for row in layout.rows for cell in row[1:HEAD_CELLS])
     is_coded = are_codes(first) and not are_codes(others)  # or all numbers are padded so
     return not heading or is_coded or are_names(heading, first)
 
@@ -157,7 +156,7 @@ def _locate(path: Path, header: bool | None) -> tuple[str, Layout, list[str]]:
         layout = find_layout(text, delimiter, header)
     if layout is None or not text[layout.body : layout.body + 100_000].strip():
         raise InputError(f"{path} holds no rows.")
-    if any(layout.names[(width := layout.width - layout.margin) :]):
+    if any(layout.names[(width := layout.n_columns) :]):
         raise InputError(
             f"{path} has {len(layout.names)} headings, but its rows have {width} cells."
         )
@@ -203,10 +202,8 @@ def _clean(cells: Iterable[str]) -> list[str]:
 
 
 def _column_names(layout: Layout) -> list[str]:
-    width = layout.width - layout.margin
-    return _clean(layout.names[:width]) or list(counted(width))
+    return _clean(layout.names[: layout.n_columns]) or list(counted(layout.n_columns))
 
 
 def _is_named(layout: Layout) -> Array:
-    width = layout.width - layout.margin
-    return np.array([bool(name) for name in layout.names[:width]] or [False] * width)
+    return np.array(list(map(bool, layout.names[: layout.n_columns])) or [False] * layout.n_columns)

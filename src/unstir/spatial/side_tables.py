@@ -52,12 +52,13 @@ def join(source: Source, candidates: Sequence[pd.Index], what: str) -> Joined:
             table.columns = ["", *table.columns[1:]]
     if table.empty:
         raise InputError(f"{name} is empty.")
-    matched, orientation, key, ids, rows = _best_match(table, candidates)
     is_numbered = _starts_with_row_numbers(table)
+    matched, orientation, key, ids, rows = _best_match(table, candidates, is_numbered)
     # Numbers may match rows that are merely numbered, by chance.
     is_chance = looks_numeric(ids[0]) and (ids.has_duplicates or table.shape[1] == 1)
     is_offset = is_numbered and key == 0 and matched < len(ids) == len(rows)
     if not matched or is_chance or is_offset:
+        table = _without_row_numbers(table, candidates) if is_numbered else table
         return _by_position(source, table, candidates, name, what)
     is_kept = np.arange(table.shape[1]) != key
     is_kept[0] &= not (is_numbered and table.shape[1] > 2)
@@ -103,14 +104,14 @@ def _from_zero(names: pd.Index) -> pd.Index:
 
 
 def _best_match(
-    table: pd.DataFrame, candidates: Sequence[pd.Index]
+    table: pd.DataFrame, candidates: Sequence[pd.Index], is_numbered: bool
 ) -> tuple[int, int, int, pd.Index, pd.Index]:
     """How many rows match, in which orientation and column, and the names of both as matched."""
     columns = [pd.Index(column) for column in table.to_numpy().T]
     best = 0, 0, 0, columns[0], candidates[0]
-    # Whole numbers under a heading such as "cell_id" win a tie with row numbers before them.
-    keys = sorted(range(len(columns)), key=lambda key: not heads_names(str(table.columns[key])))
-    keys = keys if _starts_with_row_numbers(table) else sorted(keys)
+    keys = list(range(len(columns)))
+    if is_numbered:  # whole numbers under a heading such as "cell_id" win a tie with row numbers
+        keys.sort(key=lambda key: not heads_names(str(table.columns[key])))
     for spelling in (pd.Index, _loosely, _from_zero):
         spelt = {key: spelling(columns[key]) for key in keys}
         for orientation, rows in enumerate(map(spelling, candidates)):
@@ -135,17 +136,19 @@ def _reordered(table: pd.DataFrame, ids: pd.Index, rows: pd.Index, name: str) ->
     return table[known].set_axis(ids[known]).reindex(rows, fill_value="")
 
 
+def _without_row_numbers(table: pd.DataFrame, candidates: Sequence[pd.Index]) -> pd.DataFrame:
+    """Those of a slice stay if they contradict rows that have other numbers."""
+    numbers = _from_zero(pd.Index(table.iloc[:, 0])).astype(int)
+    fitting = (rows for rows in candidates if len(rows) == len(table))
+    is_named = not any(looks_numeric(str(rows[0])) for rows in fitting)
+    if numbers.is_monotonic_increasing and (is_named or numbers[-1] == len(table) - 1):
+        return table.iloc[:, 1:]
+    return table
+
+
 def _by_position(
     source: Source, table: pd.DataFrame, candidates: Sequence[pd.Index], name: str, what: str
 ) -> Joined:
-    if _starts_with_row_numbers(table):
-        numbers = _from_zero(pd.Index(table.iloc[:, 0])).astype(int)
-        # The numbers of a slice contradict rows that have other numbers, but not those with names.
-        is_named = not any(
-            looks_numeric(str(rows[0])) for rows in candidates if len(rows) == len(table)
-        )
-        if numbers.is_monotonic_increasing and (is_named or numbers[-1] == len(table) - 1):
-            table = table.iloc[:, 1:]
     first = table.iloc[:, 0]
     may_be_names = table.shape[1] > 1 or len(table) > MOST_TYPES
     has_names = may_be_names and first.is_unique and not looks_numeric(first.iloc[0])
