@@ -11,8 +11,8 @@ from scipy import optimize
 from scipy.ndimage import gaussian_filter1d
 
 from unstir import BestRankNMF
-from unstir.engine.families import Poisson
-from unstir.engine.rows import solve_rows
+from unstir.engine.likelihood.families import Poisson
+from unstir.engine.row_solver.rows import solve_rows
 from unstir.factor import simulate_spike_train
 
 

@@ -13,8 +13,8 @@ import numpy as np
 import pandas as pd
 
 from unstir import use_threads
-from unstir.engine.families import PoissonLognormal
-from unstir.engine.rows import proportions_of, solve_rows
+from unstir.engine.likelihood.families import PoissonLognormal
+from unstir.engine.row_solver.rows import proportions_of, solve_rows
 from unstir.spatial import simulate
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))

@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from unstir.engine.blocks import map_items, thread_count, use_threads
+from unstir.engine.parallel.blocks import map_items, thread_count, use_threads
 
 
 @pytest.mark.parametrize("threads", [1, 2, 5])

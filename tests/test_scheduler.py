@@ -13,8 +13,8 @@ from distributed import Client, LocalCluster, WorkerPlugin, get_task_stream
 from scipy import sparse
 
 from unstir import BestRankNMF, InputError, cytometry, spatial, use_scheduler
-from unstir.engine.passes import map_pass
-from unstir.engine.scheduler import inputs_unchanged, map_anywhere
+from unstir.engine.matrices.passes import map_pass
+from unstir.engine.parallel.scheduler import inputs_unchanged, map_anywhere
 
 
 @pytest.fixture(scope="module")
@@ -56,12 +56,12 @@ def test_a_slide_gives_the_local_result(client, tmp_path, on_disk):
     ],
 )
 def test_an_nmf_gives_the_local_result(client, monkeypatch, family, form):
-    monkeypatch.setattr("unstir.engine.passes._SHARES", 2)
+    monkeypatch.setattr("unstir.engine.matrices.passes._SHARES", 2)
     monkeypatch.setattr("unstir.models.nmf.weighted_rows._MOST_PLAIN", 0)
     if family == "gaussian":
-        monkeypatch.setattr("unstir.engine.products._WORK_PER_BLOCK", 300_000)
+        monkeypatch.setattr("unstir.engine.matrices.products._WORK_PER_BLOCK", 300_000)
     else:
-        monkeypatch.setattr("unstir.engine.rows._MOST_BLOCK_ROWS", 100)
+        monkeypatch.setattr("unstir.engine.row_solver.rows._MOST_BLOCK_ROWS", 100)
     rng = np.random.default_rng(0)
     counts = rng.poisson(rng.gamma(1, 2, (601, 2)) @ rng.gamma(1, 2, (2, 523))).astype(float)
     weights = rng.uniform(0.5, 2, 523) if form == "weighted" else None
@@ -173,7 +173,7 @@ def test_a_missing_extra_names_its_install_command(monkeypatch):
 
 
 def test_a_scheduler_that_is_not_there(monkeypatch):
-    monkeypatch.setattr("unstir.engine.scheduler._PATIENCE", 0.5)
+    monkeypatch.setattr("unstir.engine.parallel.scheduler._PATIENCE", 0.5)
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{reserved.getsockname()[1]}"

@@ -17,8 +17,8 @@ _HOMES = {
     "InputError": "unstir.errors",
     "WeightedGaussianMixture": "unstir.models.mixture",
     "SparseGLM": "unstir.models.glm.estimator",
-    "use_scheduler": "unstir.engine.scheduler",
-    "use_threads": "unstir.engine.blocks",
+    "use_scheduler": "unstir.engine.parallel.scheduler",
+    "use_threads": "unstir.engine.parallel.blocks",
 }
 __all__ = [*_WORKFLOWS, *_HOMES]
 

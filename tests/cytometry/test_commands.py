@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from unstir.cli import main
 from unstir.cytometry import FcsFile, PopulationModel, label_cohort, plots, simulate_sample
-from unstir.cytometry.short_names import short_names
+from unstir.cytometry.plots.short_names import short_names
 
 
 def unstir(*arguments):

@@ -9,9 +9,9 @@ import pytest
 
 from unstir import InputError
 from unstir.cytometry import Channel, Cohort, FcsFile, PopulationModel, simulate_sample, write_fcs
-from unstir.cytometry.channels import reasons_to_leave_out
-from unstir.cytometry.compensation import spillover_of
-from unstir.cytometry.transforms import Transform, fit_logicle
+from unstir.cytometry.preprocessing.compensation import spillover_of
+from unstir.cytometry.preprocessing.transforms import Transform, fit_logicle
+from unstir.cytometry.reading.channels import reasons_to_leave_out
 
 
 @pytest.fixture(scope="module")

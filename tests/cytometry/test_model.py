@@ -10,8 +10,8 @@ from sklearn.base import clone
 
 from unstir import InputError, use_threads
 from unstir.cytometry import PopulationModel, simulate_sample, simulated_cell_types
-from unstir.cytometry.scaling import ScaledEvents
-from unstir.cytometry.summary import summarise
+from unstir.cytometry.fit.scaling import ScaledEvents
+from unstir.cytometry.fit.summary import summarise
 
 STORED = Path(__file__).parent / "model_version_1.json"
 CORNERS = np.array([[0, 0, 0], [8, 0, 0], [0, 8, 8]])

@@ -12,8 +12,8 @@ from unstir.cytometry import (
     simulate_sample,
     write_fcs,
 )
-from unstir.cytometry import cohort as cohort_module
-from unstir.engine.kmeans import refine_centres
+from unstir.cytometry.cohort import pooling as cohort_module
+from unstir.engine.clustering.kmeans import refine_centres
 
 
 def overlapping_clouds(seed):

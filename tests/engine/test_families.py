@@ -3,8 +3,7 @@ import pytest
 import twins
 from scipy import stats
 
-from unstir.engine.criteria import price
-from unstir.engine.families import (
+from unstir.engine.likelihood.families import (
     Binomial,
     Gamma,
     Gaussian,
@@ -14,6 +13,7 @@ from unstir.engine.families import (
     PoissonLognormal,
     QuasiPoisson,
 )
+from unstir.engine.row_solver.criteria import price
 from unstir.errors import InputError
 
 FAMILIES = [Gaussian(2.5), Poisson(), NegativeBinomial(0.4), PoissonLognormal(0.7)]

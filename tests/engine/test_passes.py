@@ -3,8 +3,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from unstir.engine.blocks import even_blocks
-from unstir.engine.passes import evenly_spaced, map_pass, stored_rows
+from unstir.engine.matrices.passes import evenly_spaced, map_pass, stored_rows
+from unstir.engine.parallel.blocks import even_blocks
 
 
 @pytest.mark.parametrize("n_rows", [0, 1, 3, 10, 1001])

@@ -1,7 +1,7 @@
 import numpy as np
 from scipy import stats
 
-from unstir.engine.posterior import UnitPrior, posterior_of
+from unstir.engine.row_solver.posterior import UnitPrior, posterior_of
 
 
 def sampled_posterior(precision, shift, prior, rng, n=400_000):

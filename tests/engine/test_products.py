@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import optimize, sparse
 
-from unstir.engine.products import leading_directions, least_squares_step, times
+from unstir.engine.matrices.products import leading_directions, least_squares_step, times
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])

@@ -5,16 +5,16 @@ import pytest
 import twins
 from scipy import optimize, sparse
 
-from unstir.engine.blocks import use_threads
-from unstir.engine.families import (
+from unstir.engine.likelihood.families import (
     Gaussian,
     NegativeBinomial,
     Poisson,
     PoissonLognormal,
     QuasiPoisson,
 )
-from unstir.engine.penalties import adaptive_lasso, pull, ridge
-from unstir.engine.rows import BestSubset, solve_rows
+from unstir.engine.parallel.blocks import use_threads
+from unstir.engine.row_solver.penalties import adaptive_lasso, pull, ridge
+from unstir.engine.row_solver.rows import BestSubset, solve_rows
 
 FAMILIES = [Gaussian(4), Poisson(), NegativeBinomial(0.1), PoissonLognormal(0.3), QuasiPoisson(3)]
 

@@ -3,8 +3,8 @@ import pytest
 from scipy import sparse
 
 from unstir import BestRankNMF, use_threads
-from unstir.engine.passes import stored_rows
-from unstir.engine.turned import turned
+from unstir.engine.matrices.passes import stored_rows
+from unstir.engine.matrices.turned import turned
 
 
 @pytest.mark.parametrize("shape", [(1, 5), (40, 7), (140_000, 6)])
@@ -44,6 +44,6 @@ def test_an_nmf_is_the_same_with_it(monkeypatch, shape, options, has_gaps):
     with use_threads(1):
         plain = fits()
     monkeypatch.setattr("unstir.models.nmf.weighted_rows._MOST_PLAIN", 0)
-    monkeypatch.setattr("unstir.engine.turned._BAND", 50)
+    monkeypatch.setattr("unstir.engine.matrices.turned._BAND", 50)
     for packed, expected in zip(fits(), plain, strict=True):
         np.testing.assert_array_equal(packed, expected)

@@ -16,7 +16,7 @@ from unstir.gcms import (
     search_library,
     simulate,
 )
-from unstir.gcms.library import write_msp
+from unstir.gcms.identification.library import write_msp
 from unstir.gcms.simulation import alkane_spectra, random_spectra
 
 

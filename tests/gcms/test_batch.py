@@ -6,8 +6,9 @@ import pandas as pd
 import pytest
 from distributed import Client, LocalCluster, get_task_stream
 
-from unstir.engine.blocks import thread_count, use_threads
-from unstir.gcms import batch, simulate
+from unstir.engine.parallel.blocks import thread_count, use_threads
+from unstir.gcms import simulate
+from unstir.gcms.batch import members as batch
 
 
 @pytest.fixture

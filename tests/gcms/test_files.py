@@ -8,8 +8,8 @@ from gcms.writers import BINNED, SECONDS, WRITERS, write_agilent, write_mzml
 
 from unstir import InputError
 from unstir.gcms import Run, read_library, read_run
-from unstir.gcms.library import write_msp
-from unstir.gcms.run import nominal_mass
+from unstir.gcms.identification.library import write_msp
+from unstir.gcms.reading.run import nominal_mass
 
 
 def assert_is_the_run(run):

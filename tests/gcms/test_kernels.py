@@ -4,16 +4,16 @@ import numpy as np
 import pytest
 from scipy import optimize
 
-from unstir.engine.families import NegativeBinomial
-from unstir.engine.rows import solve_rows
-from unstir.gcms.fitting import Stretch, fit_heights, fit_shapes, start_fit
-from unstir.gcms.freeform import make_unimodal
-from unstir.gcms.likelihood import Readings, residuals_of
-from unstir.gcms.mixing import negative_binomial_shares
-from unstir.gcms.scan_sums import curve_information, curve_sums
-from unstir.gcms.selections import columns_of, descending, highest, places
-from unstir.gcms.shape_system import shape_system
-from unstir.gcms.shapes import PeakShape, baseline_curves, draw, no_curves, shape_table
+from unstir.engine.likelihood.families import NegativeBinomial
+from unstir.engine.row_solver.rows import solve_rows
+from unstir.gcms.compounds.freeform import make_unimodal
+from unstir.gcms.compounds.mixing import negative_binomial_shares
+from unstir.gcms.peaks.fitting import Stretch, fit_heights, fit_shapes, start_fit
+from unstir.gcms.peaks.likelihood import Readings, residuals_of
+from unstir.gcms.peaks.scan_sums import curve_information, curve_sums
+from unstir.gcms.peaks.selections import columns_of, descending, highest, places
+from unstir.gcms.peaks.shape_system import shape_system
+from unstir.gcms.peaks.shapes import PeakShape, baseline_curves, draw, no_curves, shape_table
 
 SHAPES = np.array(
     [[20.3, np.log(2.5), 0.22], [24.1, np.log(3.0), -0.31], [33.4, np.log(2.0), 0.02]]

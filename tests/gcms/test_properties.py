@@ -7,8 +7,8 @@ from pandas.testing import assert_frame_equal
 
 from unstir import use_threads
 from unstir.gcms import Library, analyse, deconvolve, read_library, search_library, simulate
-from unstir.gcms import search as searching
-from unstir.gcms.library import write_msp
+from unstir.gcms.identification.library import write_msp
+from unstir.gcms.peaks import search as searching
 from unstir.gcms.simulation import random_spectra
 
 
@@ -51,7 +51,7 @@ def test_the_order_of_a_tables_rows_and_columns_changes_nothing(seed, tmp_path):
 @pytest.mark.parametrize("seed", range(3))
 def test_the_order_of_a_library_changes_nothing(seed, tmp_path, monkeypatch):
     """Each spectrum comes many times under one name, and again under others."""
-    monkeypatch.setattr("unstir.gcms.matching._ENTRIES_PER_BLOCK", 70)
+    monkeypatch.setattr("unstir.gcms.identification.matching._ENTRIES_PER_BLOCK", 70)
     rng, spectra = np.random.default_rng(seed), random_spectra(5, seed)
     entries = spectra.iloc[np.arange(200) % 5].reset_index(drop=True)
     write_msp(pd.DataFrame({"rt_min": 0.0}, entries.index), entries, tmp_path / "a.msp")

@@ -8,7 +8,7 @@ import pytest
 from scipy import sparse
 
 from unstir import gcms
-from unstir.cli.run import running
+from unstir.cli.job import running
 from unstir.errors import InputError, left_out_if_bad
 from unstir.io.plain_data import load_data, save_data
 from unstir.io.resume import lasting_folder, map_resumably

@@ -4,13 +4,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from unstir.cytometry.event_tables import read_events
+from unstir.cytometry.reading.event_tables import read_events
 from unstir.errors import InputError
 from unstir.factor.tables import read_measurements
-from unstir.gcms.run_tables import read_scan_table
+from unstir.gcms.reading.run_tables import read_scan_table
 from unstir.io.tables import read_numbers, read_table
-from unstir.spatial.from_table import read_counts
-from unstir.spatial.side_tables import join, labels_in
+from unstir.spatial.reading.from_table import read_counts
+from unstir.spatial.reading.side_tables import join, labels_in
 
 RNG = np.random.default_rng(0)
 NAMES = pd.Index([f"s{i}" for i in range(60)], name="sample")

@@ -10,7 +10,7 @@ from unstir.errors import InputError
 from unstir.factor.tables import read_measurements
 from unstir.io.output import write_table
 from unstir.io.tables import numeric_columns, read_mixed, read_numbers, read_table
-from unstir.spatial.from_table import read_counts
+from unstir.spatial.reading.from_table import read_counts
 
 CLEAN = pd.DataFrame(
     [[1.5, 0, 1200.25], [2, 30, 4], [0.125, 6, 7], [8, 9, 10]],

@@ -3,7 +3,7 @@ import pytest
 from scipy import sparse
 
 from unstir import BestRankNMF
-from unstir.engine.families import Poisson
+from unstir.engine.likelihood.families import Poisson
 from unstir.models.nmf.factors import Factors, unit_rows
 from unstir.models.nmf.leftover import leftover
 from unstir.models.nmf.observed import Observed

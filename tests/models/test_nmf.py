@@ -8,8 +8,8 @@ from sklearn.decomposition import NMF
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from unstir import BestRankNMF, InputError, use_threads
-from unstir.engine.families import Poisson
-from unstir.engine.rows import solve_rows
+from unstir.engine.likelihood.families import Poisson
+from unstir.engine.row_solver.rows import solve_rows
 from unstir.factor import simulate_spike_train
 from unstir.models.nmf.factors import unit_rows
 

@@ -7,7 +7,7 @@ import pytest
 
 from unstir import InputError
 from unstir.spatial import deconvolve, simulate
-from unstir.spatial.inputs import load_slide
+from unstir.spatial.reading.inputs import load_slide
 
 
 @pytest.fixture
@@ -85,7 +85,7 @@ def test_work_done_without_a_slide_is_not_resumed_with_it(
 
     interrupt_after(1)
     with monkeypatch.context() as patch:
-        patch.setattr("unstir.spatial.cohort.load_slide", locked)
+        patch.setattr("unstir.spatial.reading.cohort.load_slide", locked)
         assert run_command(*command, "-o", "again")[0] == 130
     assert run_command(*command, "-o", "again")[0] == 0
     whole, again = (tmp_path / name / "proportions.csv" for name in ("whole", "again"))

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from unstir.spatial import deconvolve, plots
-from unstir.spatial.maps import SpotMap
+from unstir.spatial.plots.maps import SpotMap
 
 
 def test_demo_writes_everything_and_then_compiles_nothing(run_command, run_python, tmp_path):

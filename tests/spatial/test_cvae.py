@@ -6,8 +6,8 @@ import pytest
 
 from unstir import InputError
 from unstir.spatial import deconvolve, plots, simulate
-from unstir.spatial.pseudo_spots import pseudo_spots
-from unstir.spatial.report import deconvolution_page
+from unstir.spatial.cvae.pseudo_spots import pseudo_spots
+from unstir.spatial.output.report import deconvolution_page
 
 
 def test_pseudo_spots_weigh_cells_by_their_rna_and_leave_types_out():

@@ -12,8 +12,8 @@ from scipy import sparse
 
 from unstir import InputError
 from unstir.spatial import deconvolve
-from unstir.spatial.graph import neighbour_graph
-from unstir.spatial.inputs import load_reference, load_slide, with_layout
+from unstir.spatial.data.graph import neighbour_graph
+from unstir.spatial.reading.inputs import load_reference, load_slide, with_layout
 
 
 def assert_same(result, clean, atol=1e-5):
@@ -189,7 +189,7 @@ def test_samples_that_share_a_folder_keep_their_own_positions(slide, tmp_path, m
 
 
 def test_too_many_proportions_are_refused(slide, reference, monkeypatch):
-    monkeypatch.setattr("unstir.spatial.panel.MOST_VALUES", 1999)
+    monkeypatch.setattr("unstir.spatial.fit.panel.MOST_VALUES", 1999)
     with pytest.raises(InputError, match="400 spots of 5 types are more than the limit"):
         deconvolve(slide, reference, "cell_type")
 

@@ -3,12 +3,12 @@ import pytest
 from scipy import sparse
 from scipy.sparse.linalg import spsolve
 
-from unstir.spatial.counts import Counts
-from unstir.spatial.evidence import evidence_of
-from unstir.spatial.genes import informative_genes
-from unstir.spatial.graph import neighbour_graph
-from unstir.spatial.slide import Slide
-from unstir.spatial.smoothing import edges_of, smooth
+from unstir.spatial.data.counts import Counts
+from unstir.spatial.data.genes import informative_genes
+from unstir.spatial.data.graph import neighbour_graph
+from unstir.spatial.data.slide import Slide
+from unstir.spatial.fit.evidence import evidence_of
+from unstir.spatial.fit.smoothing import edges_of, smooth
 
 
 def test_evidence_is_generalised_least_squares():

@@ -9,9 +9,9 @@ from sklearn.metrics import adjusted_rand_score
 
 from unstir import InputError
 from unstir.spatial import deconvolve, expression_by_type, find_niches, impute, map_plots
-from unstir.spatial.composition import load_composition
-from unstir.spatial.maps import SpotMap
-from unstir.spatial.outline import Tissue
+from unstir.spatial.downstream.composition import load_composition
+from unstir.spatial.downstream.outline import Tissue
+from unstir.spatial.plots.maps import SpotMap
 
 ROW, COLUMN = np.divmod(np.arange(900), 30)
 LAYOUTS = {
@@ -62,7 +62,7 @@ def test_tiles_give_the_tissue_of_one_triangulation(monkeypatch, jitter, filled,
     points = points[(rng.random(9000) > 0.05) & (np.abs(points[:, 0] - 170) > 15)] * [1, stretch]
     places = rng.uniform(-2, points.max(axis=0) + 2, (20_000, 2))
     whole = Tissue(points, filled)
-    monkeypatch.setattr("unstir.spatial.outline._TILE_SPOTS", 300)
+    monkeypatch.setattr("unstir.spatial.downstream.outline._TILE_SPOTS", 300)
     tiled = Tissue(points, filled)
     (one,) = whole._tiles.values()
     triangle = one._mesh.find_simplex(places - points.min(axis=0))

@@ -118,8 +118,12 @@ def test_impossible_values_are_refused_before_any_work(flag, capsys):
 def test_expression_past_the_memory_limit_is_written_in_parts(slide, monkeypatch):
     slide.obsm["truth"].to_csv("celltype_proportions.csv")
     whole = impute("celltype_proportions.csv", slide, coordinates="spatial_loc.csv", factor=2)
-    monkeypatch.setattr("unstir.spatial.expression.MOST_VALUES", whole.expression.size // 2)
-    monkeypatch.setattr("unstir.spatial.imputation._VALUES_AT_ONCE", whole.expression.size // 3)
+    monkeypatch.setattr(
+        "unstir.spatial.downstream.expression.MOST_VALUES", whole.expression.size // 2
+    )
+    monkeypatch.setattr(
+        "unstir.spatial.downstream.imputation._VALUES_AT_ONCE", whole.expression.size // 3
+    )
     run_imputation(f"{IMPUTE} --impute_diameter 100".split())
     written = saved("impute_diameter_100_spot_gene_norm_exp.csv.gz")
     assert list(written.index) == list(whole.expression.index)

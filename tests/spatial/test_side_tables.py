@@ -6,7 +6,7 @@ import pytest
 
 from unstir import InputError
 from unstir.spatial import deconvolve
-from unstir.spatial.inputs import cells_per_spot, load_reference, load_slide, with_layout
+from unstir.spatial.reading.inputs import cells_per_spot, load_reference, load_slide, with_layout
 
 
 def saved(table, path, **options):

@@ -35,7 +35,7 @@ def assign(
     quiet: Quiet = False,
 ) -> None:
     """Label new cytometry samples with the populations of a saved model."""
-    from unstir.cli.run import fail_if_left_out, running
+    from unstir.cli.job import fail_if_left_out, running
     from unstir.cytometry import PopulationModel
 
     model = model / "model.json" if model.is_dir() else model

@@ -63,7 +63,7 @@ def cluster(
     quiet: Quiet = False,
 ) -> None:
     """Find the cell populations in flow or mass cytometry samples."""
-    from unstir.cli.run import fail_if_left_out, running
+    from unstir.cli.job import fail_if_left_out, running
     from unstir.cytometry import Cohort, PopulationModel
 
     names = [name.strip() for name in next(csv.reader([markers or ""])) if name.strip()] or None

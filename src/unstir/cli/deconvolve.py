@@ -63,11 +63,12 @@ def deconvolve(
     """Estimate the cell-type proportions in each spot of a slide."""
     from dataclasses import asdict
 
-    from unstir.cli.run import fail_if_left_out, running
-    from unstir.spatial.api import fit_inputs, gene_list, read_inputs
-    from unstir.spatial.report import deconvolution_page
-    from unstir.spatial.settings import Settings
-    from unstir.spatial.writing import FILES, write_result
+    from unstir.cli.job import fail_if_left_out, running
+    from unstir.spatial.api import fit_inputs, read_inputs
+    from unstir.spatial.data.settings import Settings
+    from unstir.spatial.output.report import deconvolution_page
+    from unstir.spatial.output.writing import FILES, write_result
+    from unstir.spatial.reading.side_tables import gene_list
 
     settings = Settings(gene_list(genes), platform, selection, smoothing, max_types, seed, discover)
     slide = slides[0] if len(slides) == 1 else slides

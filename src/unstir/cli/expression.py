@@ -17,10 +17,10 @@ def expression(
     quiet: Quiet = False,
 ) -> None:
     """Share out each spot's counts of some genes among its cell types."""
-    from unstir.cli.run import running
+    from unstir.cli.job import running
     from unstir.io.output import write_table
-    from unstir.spatial.expression import expression_by_type
-    from unstir.spatial.map_reports import expression_page
+    from unstir.spatial.downstream.expression import expression_by_type
+    from unstir.spatial.output.map_reports import expression_page
 
     with running(
         "expression",

@@ -68,7 +68,7 @@ def factor(
         if name not in ("matrix", "fixed", "output", "quiet")
     }
 
-    from unstir.cli.run import running
+    from unstir.cli.job import running
     from unstir.factor import factorise, read_matrix
     from unstir.factor.reading import narrowed
     from unstir.io.output import write_table

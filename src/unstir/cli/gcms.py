@@ -45,9 +45,9 @@ def gcms(
     """Find the compounds in GC-MS runs: their times, areas, spectra and names."""
     import pandas as pd
 
-    from unstir.cli.run import fail_if_left_out, running
+    from unstir.cli.job import fail_if_left_out, running
     from unstir.gcms import analyse
-    from unstir.gcms.library import write_msp
+    from unstir.gcms.identification.library import write_msp
     from unstir.gcms.report import build_report, describe
     from unstir.io.output import write_table
 
@@ -99,7 +99,7 @@ def write_demo(folder: "OutputFolder", seed: int) -> None:
     import numpy as np
     import pandas as pd
 
-    from unstir.gcms.library import write_msp
+    from unstir.gcms.identification.library import write_msp
     from unstir.gcms.simulation import Simulation, alkane_spectra, simulate
     from unstir.io.output import write_table
 

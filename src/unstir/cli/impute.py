@@ -25,10 +25,10 @@ def impute(
     quiet: Quiet = False,
 ) -> None:
     """Map proportions and gene expression on a finer grid."""
-    from unstir.cli.run import running
+    from unstir.cli.job import running
     from unstir.io.output import write_table
-    from unstir.spatial import imputation
-    from unstir.spatial.map_reports import imputation_page
+    from unstir.spatial.downstream import imputation
+    from unstir.spatial.output.map_reports import imputation_page
 
     with running(
         "impute",

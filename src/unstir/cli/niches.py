@@ -17,10 +17,10 @@ def niches(
     quiet: Quiet = False,
 ) -> None:
     """Group spots by the cell types around them."""
-    from unstir.cli.run import running
+    from unstir.cli.job import running
     from unstir.io.output import write_table
-    from unstir.spatial.map_reports import niches_page
-    from unstir.spatial.niches import find_niches
+    from unstir.spatial.downstream.niches import find_niches
+    from unstir.spatial.output.map_reports import niches_page
 
     files = {"niches.csv": "labels", "make_up.csv": "make_up", "together.csv": "together"}
     with running(

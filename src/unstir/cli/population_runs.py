@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 if TYPE_CHECKING:
-    from unstir.cli.run import Run
+    from unstir.cli.job import Job
     from unstir.cytometry import Cohort, PopulationModel
 
 WRITES = ["events.csv", "populations.csv", "counts.csv", "percentages.csv"]
@@ -30,14 +30,14 @@ def input_files(
     events: list[Path], compensation: str | None, cell_types: Path | None
 ) -> dict[str, object]:
     """The run's inputs. A folder's files count too, so that none of them is ever replaced."""
-    from unstir.cytometry.compensation import spillover_path
-    from unstir.cytometry.opening import event_files
+    from unstir.cytometry.cohort.opening import event_files
+    from unstir.cytometry.preprocessing.compensation import spillover_path
 
     files = list(dict.fromkeys([*events, *event_files(events)]))
     return {"events": files, "spillover": spillover_path(compensation), "cell_types": cell_types}
 
 
-def write_results(run: "Run", model: "PopulationModel", cohort: "Cohort", write_fcs: bool) -> None:
+def write_results(run: "Job", model: "PopulationModel", cohort: "Cohort", write_fcs: bool) -> None:
     from unstir.cytometry.labelling import label_cohort
     from unstir.cytometry.report import build_page, population_table
     from unstir.io.output import write_table

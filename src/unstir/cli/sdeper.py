@@ -13,7 +13,7 @@ from unstir.cli.sdeper_flags import deconvolution_parser, imputation_parser, wit
 from unstir.errors import InputError, has_extra
 
 if TYPE_CHECKING:
-    from unstir.cli.run import Run
+    from unstir.cli.job import Run
     from unstir.spatial import Deconvolution
 
 log = logging.getLogger(__name__)
@@ -26,7 +26,7 @@ def run_deconvolution(arguments: list[str] | None = None) -> None:
     imputed = _imputed_files(flags, "") if flags.use_imputation else {}
     with exit_on_error(), _running(flags, [_PROPORTIONS, *sum(imputed.values(), ())]) as run:
         from unstir.io.output import write_table
-        from unstir.spatial.report import deconvolution_page
+        from unstir.spatial.output.report import deconvolution_page
 
         if flags.use_imputation and flags.loc is None:
             raise InputError("Imputation needs the spots' positions; give them with -l.")
@@ -53,7 +53,7 @@ def run_imputation(arguments: list[str] | None = None) -> None:
 
 @contextmanager
 def _running(flags: Namespace, writes: list[str]) -> Iterator["Run"]:
-    from unstir.cli.run import running
+    from unstir.cli.job import running
 
     given = {name: value for name, value in vars(flags).items() if value is not None}
     inputs = {name: value for name, value in given.items() if isinstance(value, Path)}
@@ -77,7 +77,7 @@ def _deconvolve(flags: Namespace) -> "Deconvolution":
 
     from unstir.io.tables import read_numbers
     from unstir.spatial.api import fit_inputs, read_inputs
-    from unstir.spatial.settings import STRONGEST_SMOOTHING, Settings
+    from unstir.spatial.data.settings import STRONGEST_SMOOTHING, Settings
 
     if (flags.ref is None) != (flags.ref_anno is None) or not (flags.ref or flags.marker):
         raise InputError("Give a reference with both -r and -c, or profiles with -m.")
@@ -126,7 +126,7 @@ def _impute(
 ) -> None:
     from unstir.io.output import write_table
     from unstir.spatial import impute
-    from unstir.spatial.map_reports import imputation_page
+    from unstir.spatial.output.map_reports import imputation_page
 
     for size, names in files.items():
         with run.stage(f"impute {size}"):

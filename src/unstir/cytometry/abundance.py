@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from unstir.cytometry.classifier import Labels
-from unstir.cytometry.learning import UNUSUAL_SHARE
+from unstir.cytometry.fit.classifier import Labels
+from unstir.cytometry.fit.learning import UNUSUAL_SHARE
 from unstir.engine.arrays import Array
 from unstir.errors import listing
 

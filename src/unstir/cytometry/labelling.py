@@ -15,14 +15,14 @@ import numpy as np
 import pandas as pd
 
 from unstir.cytometry.abundance import Abundance, add_up, tally
-from unstir.cytometry.classifier import MISSING, Labels
-from unstir.cytometry.cohort import Cohort
-from unstir.cytometry.fcs import Channel, fcs_events, fcs_head
-from unstir.cytometry.model import PopulationModel
-from unstir.cytometry.opening import labelled_name
-from unstir.cytometry.samples import Sample
+from unstir.cytometry.cohort.event_files import EventFile
+from unstir.cytometry.cohort.opening import labelled_name
+from unstir.cytometry.cohort.pooling import Cohort
+from unstir.cytometry.fit.classifier import MISSING, Labels
+from unstir.cytometry.model.estimator import PopulationModel
+from unstir.cytometry.reading.fcs import Channel, fcs_events, fcs_head
 from unstir.engine.arrays import Array
-from unstir.engine.blocks import map_items, use_threads
+from unstir.engine.parallel.blocks import map_items, use_threads
 from unstir.io.output import write_table
 from unstir.io.resume import lasting_folder, map_resumably
 
@@ -120,7 +120,7 @@ class _Labeller:
         return tally(events, labels, self.n_populations), block.written()
 
     def _fcs_part(
-        self, sample: Sample, rows: slice, linear: Array, labels: Labels
+        self, sample: EventFile, rows: slice, linear: Array, labels: Labels
     ) -> Iterator[bytes | memoryview]:
         kept = [channel.name != _ADDED_CHANNEL for channel in sample.channels]
         if rows.start == 0:

@@ -9,11 +9,11 @@ from matplotlib.axes import Axes
 
 from unstir.cytometry import plots
 from unstir.cytometry.abundance import Abundance
-from unstir.cytometry.cohort import Cohort
-from unstir.cytometry.model import PopulationModel
-from unstir.cytometry.naming import phenotype
-from unstir.cytometry.short_names import telling_parts
-from unstir.cytometry.tiles import tiles_size
+from unstir.cytometry.cohort.pooling import Cohort
+from unstir.cytometry.model.estimator import PopulationModel
+from unstir.cytometry.model.naming import phenotype
+from unstir.cytometry.plots.short_names import telling_parts
+from unstir.cytometry.plots.tiles import tiles_size
 from unstir.report.page import Page
 from unstir.report.style import panels
 

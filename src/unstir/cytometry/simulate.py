@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from unstir.cytometry.fcs import Channel, write_fcs
+from unstir.cytometry.reading.fcs import Channel, write_fcs
 from unstir.engine.arrays import Array
 
 MARKERS = "CD3 CD4 CD8 CD45RA CCR7 CD19 CD27 CD56 CD16 CD14 HLA-DR CD11c CD123".split()  # noqa: SIM905

@@ -10,14 +10,19 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
+from numba.core.caching import FunctionCache
 from numba.core.typing.templates import infer_global
+
+import unstir
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 log = logging.getLogger(__name__)
 
-_SOURCE_ROOT = Path(__file__).parents[2]
-_PROJECT_IMPORT = re.compile(rb"^from (unstir[\w.]*) import", re.MULTILINE)
+_SOURCE_ROOT = Path(unstir.__file__).parents[1]
+_PROJECT_IMPORT = re.compile(
+    r"^ *(?:from|import) (unstir[\w.]*)(?: import (\([^)]*|.*))?", re.MULTILINE
+)
 _callees: list[Any] = []  # numba holds them by weak references only
 # Not all of fastmath: likelihoods produce infinities, and NaN must stay detectable.
 OPTIONS: dict[str, Any] = {"fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy"}
@@ -68,22 +73,42 @@ def _entry_point(function: Function, options: dict[str, Any]) -> Function:
     function.__qualname__ += "_" + _digest(Path(function.__code__.co_filename))
     compiled = numba.njit(nogil=True, no_cfunc_wrapper=True, **options)(function)  # noqa: TID251
     try:
-        compiled.enable_caching()
+        compiled._cache = _OptionalCache(function)
     except RuntimeError:
         log.debug("No writable folder to cache %s in.", function.__name__)
     return cast(Function, compiled)
 
 
+class _OptionalCache(FunctionCache):  # type: ignore[misc]
+    """A kernel that cannot be saved, as on a full disk, stays compiled in memory."""
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        try:
+            super().save_overload(sig, data)
+        except OSError as error:
+            log.debug("A compiled kernel was not cached: %s", error)
+
+
 @cache
 def _digest(path: Path) -> str:
-    """Hash of a source file and of all project files that it imports names from."""
+    """Hash of a source file and of all project files that it imports, however indirectly."""
+    files = [path]
+    for file in files:
+        files += [other for other in _source(file)[1] if other not in files]
+    return hashlib.sha256(b"".join(_source(file)[0] for file in files)).hexdigest()[:12]
+
+
+@cache
+def _source(path: Path) -> tuple[bytes, list[Path]]:
+    """A file's content, and the project's files that its imports name."""
     source = path.read_bytes()
-    digest = hashlib.sha256(source)
-    for module in _PROJECT_IMPORT.findall(source):
-        imported = _SOURCE_ROOT / f"{module.decode().replace('.', '/')}.py"
-        if imported.exists():
-            digest.update(_digest(imported).encode())
-    return digest.hexdigest()[:12]
+    stems = [
+        _SOURCE_ROOT.joinpath(*module.split("."), name)
+        for module, names in _PROJECT_IMPORT.findall(source.decode())
+        for name in ["", *re.findall(r"\w+", names)]  # a name may be a module itself
+    ]
+    files = (file for stem in stems for file in (stem.with_suffix(".py"), stem / "__init__.py"))
+    return source, [file for file in dict.fromkeys(files) if file.is_file()]
 
 
 class _CompileNotice(event.Listener):  # type: ignore[misc]

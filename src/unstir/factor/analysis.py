@@ -11,7 +11,7 @@ from scipy import optimize
 from sklearn.base import clone
 
 from unstir.engine.arrays import Array, dense
-from unstir.engine.blocks import map_items, use_threads
+from unstir.engine.parallel.blocks import map_items, use_threads
 from unstir.errors import listing
 from unstir.factor.known import aligned, known_values
 from unstir.factor.reading import Labelled, labelled

@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, NullFormatter
 
 from unstir.engine.arrays import Array
-from unstir.engine.passes import evenly_spaced
+from unstir.engine.matrices.passes import evenly_spaced
 from unstir.factor.analysis import Factorisation
 from unstir.io.numbers import looks_numeric
 from unstir.report.style import ACCENT, CONTRAST, MUTED, axes_or_new, plain

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from unstir.engine.passes import evenly_spaced
+from unstir.engine.matrices.passes import evenly_spaced
 from unstir.factor import plots
 from unstir.factor.analysis import Factorisation
 from unstir.report.page import Page

@@ -9,21 +9,21 @@ import numpy as np
 import pandas as pd
 
 from unstir.engine.arrays import Array
-from unstir.engine.blocks import use_threads
+from unstir.engine.parallel.blocks import use_threads
 from unstir.errors import InputError
-from unstir.gcms.alignment import Alignment, align
-from unstir.gcms.batch import Injection, Source, deconvolve_all, injections_of, map_runs
-from unstir.gcms.deconvolution import Deconvolution, compound_names
-from unstir.gcms.gaps import fill_gaps
-from unstir.gcms.library import Library, read_library
-from unstir.gcms.matching import (
+from unstir.gcms.batch.alignment import Alignment, align
+from unstir.gcms.batch.gaps import fill_gaps
+from unstir.gcms.batch.members import Injection, Source, deconvolve_all, injections_of, map_runs
+from unstir.gcms.compounds.deconvolution import Deconvolution, compound_names
+from unstir.gcms.identification.library import Library, read_library
+from unstir.gcms.identification.matching import (
     INDEX_TOLERANCE,
     LEAST_SCORE,
     best_matches,
     search_library,
     warn_of_other_scale,
 )
-from unstir.gcms.retention import Ladder, read_ladder
+from unstir.gcms.identification.retention import Ladder, read_ladder
 
 log = logging.getLogger(__name__)
 

@@ -1,6 +1,9 @@
 """Plots of a deconvolution and of library matches. Each draws on `ax` and returns it."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -9,9 +12,11 @@ from matplotlib.text import Text
 
 from unstir.engine.arrays import Array
 from unstir.errors import InputError
-from unstir.gcms.analysis import Analysis
-from unstir.gcms.deconvolution import Deconvolution
+from unstir.gcms.compounds.deconvolution import Deconvolution
 from unstir.report.style import ACCENT, CONTRAST, MUTED, axes_or_new, colours, plain
+
+if TYPE_CHECKING:
+    from unstir.gcms.analysis import Analysis
 
 _PALETTE = [colour for colour in colours(11) if colour != "#f0e442"]
 _CLEARING = {"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 0.3}  # over the trace

@@ -1,5 +1,9 @@
 """The report of a GC-MS analysis."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -7,11 +11,13 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from unstir.gcms import plots
-from unstir.gcms.analysis import Analysis
-from unstir.gcms.deconvolution import Deconvolution
-from unstir.gcms.shapes import HALF_HEIGHT_WIDTH
+from unstir.gcms.compounds.deconvolution import Deconvolution
+from unstir.gcms.peaks.shapes import HALF_HEIGHT_WIDTH
 from unstir.report.page import Page
 from unstir.report.style import panels
+
+if TYPE_CHECKING:
+    from unstir.gcms.analysis import Analysis
 
 _MOST_STRIPS, _MOST_ZOOMS, _MOST_AREA_COLUMNS = 5, 6, 24
 _MOST_NAMED, _MOST_UNNAMED, _SHEET = 240, 24, 60

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import special
 
 from unstir.engine.arrays import Array
-from unstir.gcms.run import Run
+from unstir.gcms.reading.run import Run
 
 _MASSES = np.arange(40, 401)
 _BLEED = {73: 0.1, 96: 0.05, 133: 0.06, 191: 0.07, 207: 0.42, 208: 0.09, 281: 0.17, 355: 0.04}

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from unstir.engine.arrays import Array
-from unstir.engine.blocks import map_items
+from unstir.engine.parallel.blocks import map_items
 from unstir.errors import InputError
 from unstir.io.files import reading
 from unstir.io.layout import HEAD_CELLS, Layout

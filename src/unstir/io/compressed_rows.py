@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from unstir.engine.arrays import Array, Matrix
-from unstir.engine.blocks import collect
+from unstir.engine.parallel.blocks import collect
 from unstir.errors import InputError
 from unstir.io.files import reading
 

@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from unstir.engine.arrays import Array
-from unstir.engine.blocks import even_blocks, map_items
+from unstir.engine.parallel.blocks import even_blocks, map_items
 from unstir.errors import InputError
 from unstir.io.cells import copy_floats, share_of_numbers
 from unstir.io.files import reading

@@ -16,7 +16,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from unstir.engine.scheduler import map_anywhere, with_warnings
+from unstir.engine.parallel.scheduler import map_anywhere, with_warnings
 from unstir.errors import InputError
 from unstir.io.plain_data import load_data, save_data
 from unstir.io.staging import UNFINISHED

@@ -13,9 +13,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, check_random_state, validate_data
 
 from unstir.engine.arrays import Array
-from unstir.engine.blocks import map_blocks, use_threads
-from unstir.engine.kmeans import nearest_centres, refine_centres, seed_centres
-from unstir.engine.mixture import (
+from unstir.engine.clustering.kmeans import nearest_centres, refine_centres, seed_centres
+from unstir.engine.clustering.mixture import (
     Mixture,
     MixtureFit,
     Points,
@@ -27,7 +26,8 @@ from unstir.engine.mixture import (
     n_moments,
     normalise,
 )
-from unstir.engine.ordering import row_order
+from unstir.engine.clustering.ordering import row_order
+from unstir.engine.parallel.blocks import map_blocks, use_threads
 from unstir.errors import InputError
 
 

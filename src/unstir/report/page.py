@@ -14,7 +14,7 @@ import pandas as pd
 
 from unstir import __version__
 from unstir.engine.arrays import Array
-from unstir.engine.blocks import meanwhile
+from unstir.engine.parallel.blocks import meanwhile
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

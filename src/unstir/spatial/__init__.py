@@ -4,9 +4,9 @@ from importlib import import_module
 from typing import Any
 
 from unstir.spatial.api import deconvolve
-from unstir.spatial.expression import expression_by_type
-from unstir.spatial.imputation import Imputation, impute
-from unstir.spatial.niches import Niches, find_niches
+from unstir.spatial.downstream.expression import expression_by_type
+from unstir.spatial.downstream.imputation import Imputation, impute
+from unstir.spatial.downstream.niches import Niches, find_niches
 from unstir.spatial.result import Deconvolution
 from unstir.spatial.simulate import simulate
 

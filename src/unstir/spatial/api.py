@@ -4,21 +4,20 @@ import logging
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from unstir.engine.arrays import Array
-from unstir.engine.blocks import use_threads
+from unstir.engine.parallel.blocks import use_threads
 from unstir.errors import InputError, listing
-from unstir.spatial.cohort import join_slides
-from unstir.spatial.genes import SharedGenes, match_genes, own_genes
-from unstir.spatial.inputs import cells_per_spot, load_reference, load_slide, with_layout
-from unstir.spatial.panel import choose_panel
+from unstir.spatial.data.genes import SharedGenes, match_genes, own_genes
+from unstir.spatial.data.settings import Settings
+from unstir.spatial.data.slide import Slide
+from unstir.spatial.fit.panel import choose_panel
 from unstir.spatial.pipeline import run_pipeline
+from unstir.spatial.reading.cohort import join_slides
+from unstir.spatial.reading.inputs import cells_per_spot, load_reference, load_slide, with_layout
+from unstir.spatial.reading.side_tables import gene_list
 from unstir.spatial.result import Deconvolution
-from unstir.spatial.settings import Settings
-from unstir.spatial.side_tables import read_genes
-from unstir.spatial.slide import Slide
 
 log = logging.getLogger(__name__)
 
@@ -95,15 +94,6 @@ class Inputs(NamedTuple):
     left_out: list[str]  # slides of a cohort
 
 
-def gene_list(genes: Sequence[str] | str | os.PathLike[str] | None) -> list[str] | None:
-    """From names, a file of them, or one text with commas between them."""
-    if isinstance(genes, str) and "," in genes and not os.path.isfile(genes):  # noqa: PTH113
-        return [name.strip() for name in genes.split(",")]
-    if isinstance(genes, str | os.PathLike):
-        return read_genes(Path(genes))
-    return None if genes is None else [str(name) for name in genes]
-
-
 def read_inputs(
     slide_source: Any,
     reference_source: Any,
@@ -148,7 +138,9 @@ def read_inputs(
 
 def fit_inputs(inputs: Inputs, settings: Settings) -> Deconvolution:
     if inputs.shared.reference is inputs.shared.slide:
-        from unstir.spatial.reference_free import panel_from_slide  # scikit-learn is slow to import
+        from unstir.spatial.discovery.reference_free import (
+            panel_from_slide,  # scikit-learn is slow to import
+        )
 
         panel = panel_from_slide(inputs.shared, settings)
     else:

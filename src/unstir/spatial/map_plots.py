@@ -1,17 +1,23 @@
 """Plots of an `Imputation` and of `Niches`. Each draws on `ax` or new axes, and returns them."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
 from unstir.errors import InputError, listing
 from unstir.report.style import ACCENT, CONTRAST, axes_or_new, plain
-from unstir.spatial.composition import Composition
-from unstir.spatial.imputation import Imputation
-from unstir.spatial.lattice import axis_scales
-from unstir.spatial.maps import SpotMap
-from unstir.spatial.niches import Niches
-from unstir.spatial.plots import categories
+from unstir.spatial.data.lattice import axis_scales
+from unstir.spatial.plots.deconvolution import categories
+from unstir.spatial.plots.maps import SpotMap
+
+if TYPE_CHECKING:
+    from unstir.spatial.downstream.composition import Composition
+    from unstir.spatial.downstream.imputation import Imputation
+    from unstir.spatial.downstream.niches import Niches
 
 
 def spot_layout(spots: Composition) -> SpotMap:

@@ -5,27 +5,27 @@ from dataclasses import replace
 
 import numpy as np
 
-from unstir.engine.blocks import meanwhile
+from unstir.engine.parallel.blocks import meanwhile
 from unstir.errors import InputError
-from unstir.spatial.cvae import learn_translation
-from unstir.spatial.discovery import add_missing_types, warn_of_missing_type
-from unstir.spatial.graph import among, neighbour_graph
-from unstir.spatial.learning import learn_model
-from unstir.spatial.model import joined
-from unstir.spatial.panel import Panel, sample_spots
-from unstir.spatial.platform import Gains, estimate_gains
-from unstir.spatial.result import Deconvolution
-from unstir.spatial.settings import Settings
-from unstir.spatial.slide import Slide
-from unstir.spatial.smoothing import edges_of, released, smooth
-from unstir.spatial.tables import tabulate
-from unstir.spatial.tuning import (
+from unstir.spatial.cvae.correction import learn_translation
+from unstir.spatial.data.graph import among, neighbour_graph
+from unstir.spatial.data.settings import Settings
+from unstir.spatial.data.slide import Slide
+from unstir.spatial.discovery.missing_types import add_missing_types, warn_of_missing_type
+from unstir.spatial.fit.learning import learn_model
+from unstir.spatial.fit.model import joined
+from unstir.spatial.fit.panel import Panel, sample_spots
+from unstir.spatial.fit.platform import Gains, estimate_gains
+from unstir.spatial.fit.smoothing import edges_of, released, smooth
+from unstir.spatial.fit.tuning import (
     TUNING_SPOTS,
     HeldOutGenes,
     tuned_selection,
     tuned_smoothing,
     with_selection,
 )
+from unstir.spatial.result import Deconvolution
+from unstir.spatial.tabulation import tabulate
 
 log = logging.getLogger(__name__)
 

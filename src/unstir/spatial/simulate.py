@@ -7,7 +7,7 @@ import pandas as pd
 from scipy import sparse
 
 from unstir.engine.arrays import Array
-from unstir.engine.rows import proportions_of
+from unstir.engine.row_solver.rows import proportions_of
 
 if TYPE_CHECKING:
     from anndata import AnnData

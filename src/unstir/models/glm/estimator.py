@@ -12,9 +12,9 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from unstir.engine.arrays import Array
-from unstir.engine.blocks import use_threads
-from unstir.engine.criteria import price
-from unstir.engine.families import family_named
+from unstir.engine.likelihood.families import family_named
+from unstir.engine.parallel.blocks import use_threads
+from unstir.engine.row_solver.criteria import price
 from unstir.errors import InputError
 from unstir.models.glm.rounds import MOST_FITTED, solve
 from unstir.models.glm.support import Regression

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from unstir.engine.arrays import Array
-from unstir.engine.families import Family, Gaussian
-from unstir.engine.rows import solve_rows
+from unstir.engine.likelihood.families import Family, Gaussian
+from unstir.engine.row_solver.rows import solve_rows
 
 _TRIED = 4  # moves refitted in each round, best forecast first
 _DETOURS = 12  # uphill moves from which a second move is tried

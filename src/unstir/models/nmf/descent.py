@@ -8,10 +8,10 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from unstir.engine.arrays import Array, Matrix, kernel_ready
-from unstir.engine.families import Family
 from unstir.engine.jit import lean_kernel
-from unstir.engine.products import least_squares_step
-from unstir.engine.rows import BestSubset
+from unstir.engine.likelihood.families import Family
+from unstir.engine.matrices.products import least_squares_step
+from unstir.engine.row_solver.rows import BestSubset
 from unstir.engine.vector import at_least
 from unstir.models.nmf.factors import Factors
 from unstir.models.nmf.matrices import margins

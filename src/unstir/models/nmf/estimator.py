@@ -12,12 +12,12 @@ from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from unstir.engine.arrays import Array, Matrix
-from unstir.engine.blocks import use_threads
-from unstir.engine.criteria import price
-from unstir.engine.families import Family, Poisson, QuasiPoisson, family_named
-from unstir.engine.products import precision
-from unstir.engine.rows import BestSubset
-from unstir.engine.scheduler import inputs_unchanged
+from unstir.engine.likelihood.families import Family, Poisson, QuasiPoisson, family_named
+from unstir.engine.matrices.products import precision
+from unstir.engine.parallel.blocks import use_threads
+from unstir.engine.parallel.scheduler import inputs_unchanged
+from unstir.engine.row_solver.criteria import price
+from unstir.engine.row_solver.rows import BestSubset
 from unstir.errors import InputError
 from unstir.models.nmf.descent import Objective
 from unstir.models.nmf.evidence import Evidence, weigh

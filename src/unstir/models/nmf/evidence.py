@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from unstir.engine.arrays import Array
-from unstir.engine.passes import evenly_spaced
+from unstir.engine.matrices.passes import evenly_spaced
 from unstir.models.nmf import moves
 from unstir.models.nmf.descent import Objective
 from unstir.models.nmf.factors import Factors

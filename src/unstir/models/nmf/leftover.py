@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from unstir.engine.arrays import Array
-from unstir.engine.blocks import map_items
-from unstir.engine.families import Family
-from unstir.engine.products import leading_directions
+from unstir.engine.likelihood.families import Family
+from unstir.engine.matrices.products import leading_directions
+from unstir.engine.parallel.blocks import map_items
 from unstir.models.nmf.factors import Factors
 from unstir.models.nmf.matrices import BLOCK_ENTRIES
 from unstir.models.nmf.observed import Observed

@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 from scipy import sparse
 
 from unstir.engine.arrays import Array, Matrix, kernel_ready
-from unstir.engine.blocks import even_blocks, map_blocks, map_items
+from unstir.engine.parallel.blocks import even_blocks, map_blocks, map_items
 
 BLOCK_ENTRIES = 1 << 19  # the most of a sparse matrix that one thread ever holds dense
 _CHUNK = 1 << 17  # entries that stay in the cache through a few operations

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import optimize
 
 from unstir.engine.arrays import Array
-from unstir.engine.families import Family
+from unstir.engine.likelihood.families import Family
 from unstir.models.nmf.factors import Factors
 from unstir.models.nmf.leftover import Leftover
 from unstir.models.nmf.observed import Observed

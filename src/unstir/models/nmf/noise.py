@@ -7,9 +7,16 @@ import numpy as np
 from scipy import optimize
 
 from unstir.engine.arrays import Array, dense
-from unstir.engine.families import Family, Gamma, Gaussian, NegativeBinomial, Poisson, QuasiPoisson
 from unstir.engine.jit import lean_kernel
-from unstir.engine.passes import evenly_spaced
+from unstir.engine.likelihood.families import (
+    Family,
+    Gamma,
+    Gaussian,
+    NegativeBinomial,
+    Poisson,
+    QuasiPoisson,
+)
+from unstir.engine.matrices.passes import evenly_spaced
 from unstir.models.nmf.factors import Factors
 from unstir.models.nmf.observed import Observed
 

@@ -7,9 +7,9 @@ import numpy as np
 from scipy import sparse
 
 from unstir.engine.arrays import Array, Matrix, dense
-from unstir.engine.blocks import map_items
-from unstir.engine.passes import evenly_spaced
-from unstir.engine.turned import is_sparse
+from unstir.engine.matrices.passes import evenly_spaced
+from unstir.engine.matrices.turned import is_sparse
+from unstir.engine.parallel.blocks import map_items
 from unstir.errors import InputError
 from unstir.models.nmf.factors import Factors
 from unstir.models.nmf.matrices import by_chunks, canonical, mapped, margins, picked, stored

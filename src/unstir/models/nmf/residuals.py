@@ -7,11 +7,11 @@ import numpy as np
 from scipy import sparse
 
 from unstir.engine.arrays import Array, dense, kernel_ready
-from unstir.engine.blocks import even_blocks, map_items
-from unstir.engine.families import Family
 from unstir.engine.jit import inline, lean_kernel
-from unstir.engine.passes import stored_rows
-from unstir.engine.products import precision, times
+from unstir.engine.likelihood.families import Family
+from unstir.engine.matrices.passes import stored_rows
+from unstir.engine.matrices.products import precision, times
+from unstir.engine.parallel.blocks import even_blocks, map_items
 from unstir.models.nmf.factors import Factors
 from unstir.models.nmf.matrices import BLOCK_ENTRIES, with_entries
 from unstir.models.nmf.noise import steadied

@@ -11,8 +11,8 @@ import numpy as np
 from scipy import optimize, special
 
 from unstir.engine.arrays import Array
-from unstir.engine.families import Family
-from unstir.engine.passes import evenly_spaced
+from unstir.engine.likelihood.families import Family
+from unstir.engine.matrices.passes import evenly_spaced
 from unstir.models.nmf.factors import Factors, unit_rows
 from unstir.models.nmf.observed import Observed
 from unstir.models.nmf.weighted_rows import Rows

@@ -3,8 +3,8 @@
 import numpy as np
 
 from unstir.engine.arrays import Array, Matrix, dense
-from unstir.engine.families import Family, Gaussian
-from unstir.engine.products import leading_directions, times
+from unstir.engine.likelihood.families import Family, Gaussian
+from unstir.engine.matrices.products import leading_directions, times
 from unstir.models.nmf.descent import alternate, least_squares_steps
 from unstir.models.nmf.factors import Factors, unit_rows
 from unstir.models.nmf.observed import Observed

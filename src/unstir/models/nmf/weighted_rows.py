@@ -8,11 +8,11 @@ from scipy import sparse
 from sklearn.utils import assert_all_finite
 
 from unstir.engine.arrays import Array, Matrix, dense
-from unstir.engine.blocks import even_blocks
-from unstir.engine.families import Family, Gaussian
-from unstir.engine.products import precision
-from unstir.engine.rows import RowFit, solve_rows, weights_in
-from unstir.engine.turned import turned
+from unstir.engine.likelihood.families import Family, Gaussian
+from unstir.engine.matrices.products import precision
+from unstir.engine.matrices.turned import turned
+from unstir.engine.parallel.blocks import even_blocks
+from unstir.engine.row_solver.rows import RowFit, solve_rows, weights_in
 from unstir.errors import InputError
 from unstir.models.nmf.matrices import (
     BLOCK_ENTRIES,

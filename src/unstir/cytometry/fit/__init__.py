@@ -1,0 +1,1 @@
+"""From transformed events to components, their tree, and labels."""

@@ -1,0 +1,125 @@
+"""The steps from events to everything that a fitted model knows."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from unstir.cytometry.fit.components import fit_components
+from unstir.cytometry.fit.markers import Marker, cut_between, learn_marker
+from unstir.cytometry.fit.scaling import ScaledEvents, Scaling
+from unstir.cytometry.fit.summary import summarise
+from unstir.cytometry.fit.tree import MergeTree, grow_tree
+from unstir.engine.arrays import Array
+from unstir.engine.clustering.mixture import Mixture, Points, mean_and_scatter, normalise
+from unstir.engine.parallel.blocks import map_items
+
+UNUSUAL_SHARE = 0.02
+_EVENTS_PER_COMPONENT = 10
+
+
+@dataclass(frozen=True)
+class Learned:
+    """All on the scale that `scaling` defines.
+
+    Attributes
+    ----------
+    shares, means, variances
+        Of the events that each component of `mixture` holds.
+    unusual_below
+        The log density that `UNUSUAL_SHARE` of the fitted events stay below.
+    history, converged
+        The mean log-likelihood before each EM step, and whether it had stopped moving.
+    """
+
+    scaling: Scaling
+    markers: list[Marker]
+    mixture: Mixture
+    tree: MergeTree
+    shares: Array
+    means: Array
+    variances: Array
+    unusual_below: float
+    history: Array
+    converged: bool
+
+    def pooled(self, groups: Array) -> tuple[Array, Array, Array]:
+        """Shares, means and variances of groups of components, numbered from 0."""
+        return _pooled(groups, self.shares, self.means, self.variances)
+
+
+def learn(
+    events: Array,
+    cutoffs: Mapping[int, Array],
+    marker_components: Mapping[int, int],
+    *,
+    n_components: int,
+    summary_size: int,
+    rng: np.random.Generator,
+) -> Learned:
+    """Events with NaN are passed over. `cutoffs` and `marker_components` go by column."""
+    scaled = ScaledEvents(events, rng)
+    markers = _learn_markers(scaled, cutoffs, marker_components)
+    points = Points(*summarise(scaled, markers, summary_size, rng))
+    most = -(-len(points.values) // _EVENTS_PER_COMPONENT)
+    fit, labels = fit_components(points, min(n_components, most), rng)
+    sums = points.sums(labels, labels.max() + 1)
+    tree = grow_tree(points, labels, sums, markers)
+
+    back = np.argsort(scaled.columns)
+    shares, means, variances = _describe(sums, len(markers))
+    means, variances, markers = means[:, back], variances[:, back], [markers[j] for j in back]
+    groups = np.unique(tree.cut(tree.automatic_count), return_inverse=True)[1]
+    centres = _pooled(groups, shares, means, variances)[1]
+    return Learned(
+        scaling=scaled.scaling,
+        markers=[
+            m if j in cutoffs else cut_between(m, centres[:, j]) for j, m in enumerate(markers)
+        ],
+        mixture=fit.mixture.reordered(back),
+        tree=tree,
+        shares=shares,
+        means=means,
+        variances=variances,
+        unusual_below=_low_density(points, fit.mixture),
+        history=np.array(fit.history),
+        converged=fit.converged,
+    )
+
+
+def _learn_markers(
+    events: ScaledEvents, cutoffs: Mapping[int, Array], sizes: Mapping[int, int]
+) -> list[Marker]:
+    scaling, markers = events.scaling, []
+    limits = events.scaled(scaling.limits).astype(float)
+    for j, values, ends in zip(events.columns, events.pilot.T, limits.T, strict=True):
+        marker = learn_marker(values, ends, sizes.get(j, 0))
+        if j in cutoffs:
+            marker = marker.with_cutoffs((cutoffs[j] - scaling.centre[j]) / scaling.unit[j], 1.0)
+        markers.append(marker)
+    return markers
+
+
+def _describe(sums: Array, n_markers: int) -> tuple[Array, Array, Array]:
+    means, scatters = mean_and_scatter(sums, n_markers)
+    variances = np.diagonal(scatters, axis1=1, axis2=2).clip(0) / sums[:, :1]
+    return sums[:, 0] / sums[:, 0].sum(), means, variances
+
+
+def _pooled(
+    groups: Array, shares: Array, means: Array, variances: Array
+) -> tuple[Array, Array, Array]:
+    members = (groups == np.arange(groups.max() + 1)[:, None]) * shares
+    totals = members.sum(axis=1)
+    members /= totals[:, None]
+    centres = members @ means
+    return totals, centres, members @ (variances + (means - centres[groups]) ** 2)
+
+
+def _low_density(points: Points, mixture: Mixture) -> float:
+    def work(rows: slice) -> Array:
+        return normalise(mixture.log_joint(mixture.distances(points.moments(rows))))
+
+    densities = np.concatenate(map_items(work, points.blocks))
+    weights = points.weights.astype(float)
+    return float(np.quantile(densities, UNUSUAL_SHARE, weights=weights, method="inverted_cdf"))

@@ -1,0 +1,144 @@
+"""Each marker by itself: its density, its mixture, and the cutoffs between its levels."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from unstir.engine.arrays import Array
+from unstir.engine.clustering.mixture import Mixture, Points, Shrinkage, fit_mixture, moments
+
+GRID_POINTS = 128
+_BLUR = 0.04  # wide enough that a pile on the detector's limit is no level of its own
+_MOST_CUTOFFS = 2
+_LEVEL_GAP = 0.25
+_EDGE = 0.15  # a dip closer to the end of the range only sets off such a pile
+_RARE = 0.03
+_GAIN = 0.01  # log-likelihood per event that a further component must bring
+
+
+@dataclass(frozen=True)
+class Marker:
+    """One marker on the model's scale.
+
+    Attributes
+    ----------
+    grid, shares
+        A smoothed histogram: evenly spaced values, and the share of the events at each.
+    cutoffs, depths
+        Rising cutoffs, and how far the density dips at each, from 0 to 1.
+    n_components
+        The size of the mixture; 0 leaves it to the data.
+    """
+
+    grid: Array
+    shares: Array
+    cutoffs: Array
+    depths: Array
+    n_components: int = 0
+
+    @cached_property
+    def mixture(self) -> Mixture:
+        """Gaussian components in the order of their means."""
+        sizes = [self.n_components] if self.n_components else range(1, _MOST_CUTOFFS + 2)
+        points = Points(self.grid[:, None], self.shares)
+        shrinkage = Shrinkage(np.array([(_BLUR / 8) ** 2]))
+        fits = [
+            fit_mixture(points, self._start(size), shrinkage, max_iter=40, tol=2e-4)
+            for size in sizes
+        ]
+        best = max(fits, key=lambda fit: fit.history[-1] - _GAIN * len(fit.mixture.weights)).mixture
+        order = np.argsort(best.means[:, 0])
+        return Mixture(best.weights[order], best.means[order], best.covariances[order])
+
+    def component_densities(self) -> Array:
+        """Each component's weighted density on the grid."""
+        distances = self.mixture.distances(moments(self.grid[:, None]))
+        return np.asarray(np.exp(self.mixture.log_joint(distances)))
+
+    def smoothed(self, values: Array) -> Array:
+        """Counts of other values on the grid, smoothed as `shares` are."""
+        window = _window(self.grid)
+        return np.asarray(window @ _histogram(values, self.grid) / window[GRID_POINTS // 2].sum())
+
+    def valleys(self) -> list[tuple[float, float]]:
+        """The cutoffs at which the density dips, each with its depth."""
+        return [pair for pair in zip(self.cutoffs, self.depths, strict=True) if pair[1] > 0]
+
+    def with_cutoffs(self, cutoffs: Array, depth: float) -> "Marker":
+        return replace(self, cutoffs=np.sort(cutoffs), depths=np.full(len(cutoffs), depth))
+
+    def _start(self, size: int) -> Mixture:
+        span = self.grid[-1] - self.grid[0]
+        means = self.grid[0] + span * (np.arange(size) + 0.5) / size
+        spreads = np.full((size, 1, 1), (span / size / 3) ** 2)
+        return Mixture(np.full(size, 1 / size), means[:, None], spreads)
+
+
+def learn_marker(values: Array, limits: Array, n_components: int = 0) -> Marker:
+    """Cut at the density's valleys or, without any, where the mixture's components cross."""
+    low, high = limits
+    grid = np.linspace(low - 3 * _BLUR, high + 3 * _BLUR, GRID_POINTS)
+    nearby = _window(grid) @ _histogram(values, grid) + 1e-9
+    marker = Marker(grid, nearby / nearby.sum(), np.empty(0), np.empty(0), n_components)
+    if n_components:
+        return marker.with_cutoffs(np.unique(_crossings(marker, 0)), 1.0)
+    found = _spaced(_valleys(grid, nearby), low) or _spaced(
+        [(cutoff, 0.0) for cutoff in _crossings(marker, _LEVEL_GAP)], low
+    )
+    cutoffs, depths = np.reshape(sorted(found), (-1, 2)).T
+    return replace(marker, cutoffs=cutoffs, depths=depths)
+
+
+def levels(scaled: Array, markers: list[Marker]) -> Array:
+    """How many of its marker's cutoffs each value (n, d) exceeds."""
+    return np.column_stack([m.cutoffs.searchsorted(scaled[:, j]) for j, m in enumerate(markers)])
+
+
+def cut_between(marker: Marker, means: Array) -> Marker:
+    """Give a cutoff to a marker that only a population too rare to show in its density carries."""
+    ordered = np.sort(means)
+    gaps = np.diff(ordered)
+    if len(marker.cutoffs) or gaps.max(initial=0) < _LEVEL_GAP:
+        return marker
+    cutoff = ordered[[gaps.argmax()]] + gaps.max() / 2
+    above = marker.shares[marker.grid > cutoff].sum()
+    return marker.with_cutoffs(cutoff, 0.0) if min(above, 1 - above) < _RARE else marker
+
+
+def _histogram(values: Array, grid: Array) -> Array:
+    inside = values[(values >= grid[0]) & (values <= grid[-1])]
+    places = np.rint((inside - grid[0]) / (grid[1] - grid[0]))
+    return np.bincount(places.astype(int), minlength=len(grid))
+
+
+def _window(grid: Array) -> Array:
+    return np.asarray(np.exp(-0.5 * ((grid[:, None] - grid) / _BLUR) ** 2))
+
+
+def _valleys(grid: Array, nearby: Array) -> list[tuple[float, float]]:
+    """Places and depths of the dips that counting noise does not explain, the deepest first."""
+    rim = np.minimum(np.maximum.accumulate(nearby), np.maximum.accumulate(nearby[::-1])[::-1])
+    depths = 1 - nearby / rim
+    noise = np.sqrt((rim + nearby) / math.sqrt(2))  # for counts under a Gaussian window
+    is_dip = (nearby <= np.roll(nearby, 1)) & (nearby <= np.roll(nearby, -1))
+    dips = np.flatnonzero(is_dip & (depths > 0.03) & (rim - nearby > 2.5 * noise))
+    return [(grid[i], depths[i]) for i in dips[np.argsort(-depths[dips], kind="stable")]]
+
+
+def _crossings(marker: Marker, least_gap: float) -> list[float]:
+    densities, means = marker.component_densities(), marker.mixture.means[:, 0]
+    crossings = []
+    for i in np.flatnonzero(np.diff(means) > least_gap):
+        upper_wins = densities[i + 1 :].sum(axis=0) > densities[: i + 1].sum(axis=0)
+        crossings.extend(marker.grid[upper_wins & (marker.grid > means[i])][:1])
+    return crossings
+
+
+def _spaced(candidates: list[tuple[float, float]], low: float) -> list[tuple[float, float]]:
+    kept: list[tuple[float, float]] = []
+    for place, depth in candidates:
+        if place - low > _EDGE and all(abs(place - other) > _LEVEL_GAP for other, _ in kept):
+            kept.append((place, depth))
+    return kept[:_MOST_CUTOFFS]

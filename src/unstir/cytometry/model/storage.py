@@ -1,0 +1,158 @@
+"""A fitted model as versioned JSON."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from unstir.cytometry.cohort.panel import MOST_MARKERS, PanelMarker
+from unstir.cytometry.fit.learning import Learned
+from unstir.cytometry.fit.markers import GRID_POINTS, Marker
+from unstir.cytometry.fit.scaling import Scaling
+from unstir.cytometry.fit.tree import MergeTree
+from unstir.cytometry.model.naming import Definitions
+from unstir.cytometry.preprocessing.compensation import MODES
+from unstir.cytometry.preprocessing.transforms import Transform
+from unstir.engine.arrays import Array
+from unstir.engine.clustering.mixture import Mixture
+from unstir.errors import InputError
+from unstir.io.files import reading
+
+FORMAT, VERSION = "unstir population model", 1
+_MOST_BYTES = 200 * 10**6  # the largest fit takes about 120 MB
+_LARGEST = 1e6  # on the model's scale, where a marker spans about 1
+
+
+class Stored(NamedTuple):
+    """The parts of a model. Field names, here and below, are the file's keys."""
+
+    settings: dict[str, Any]
+    panel: list[PanelMarker]
+    compensation: str | pd.DataFrame
+    learned: Learned
+    populations: Array
+    definitions: Definitions
+
+
+def write_model(path: Path, stored: Stored) -> None:
+    content = {"format": FORMAT, "version": VERSION, **stored._asdict()}
+    path.write_text(json.dumps(content, default=_plain) + "\n", encoding="utf-8")
+
+
+def read_model(path: Path) -> Stored:
+    with reading(path, "a population model"):
+        if path.stat().st_size > _MOST_BYTES:
+            raise InputError(f"{path} is not a model, which has at most {_MOST_BYTES // 10**6} MB.")
+        text = path.read_bytes()
+        content = json.loads(text) if FORMAT.encode() in text else None
+        if not isinstance(content, dict) or content.get("format") != FORMAT:
+            raise InputError(f"{path} is not a model; give the model.json of 'unstir cluster'.")
+        if content["version"] > VERSION:
+            raise InputError(f"{path} comes from a later release of unstir; upgrade to read it.")
+        panel = [
+            PanelMarker(**{**marker, "transform": Transform(**marker["transform"])})
+            for marker in content["panel"]
+        ]
+        learned, populations = _learned(content["learned"]), np.array(content["populations"], int)
+        definitions = [(str(name), dict(tests)) for name, tests in content["definitions"]]
+        given = content["compensation"]
+        compensation = given if isinstance(given, str) else pd.DataFrame(**given, dtype=float)
+        stored = Stored(content["settings"], panel, compensation, learned, populations, definitions)
+        # Refuse a damaged file now, rather than fail or mislabel later.
+        with np.errstate(all="raise", under="ignore"):
+            checks = (_has_its_shapes, _has_sound_numbers, _has_sound_tree, _has_sound_reading)
+            if not all(check(stored) for check in checks):
+                raise ValueError("its parts do not fit together")
+        return stored
+
+
+def _has_its_shapes(stored: Stored) -> bool:
+    learned, k, d = stored.learned, len(stored.populations), len(stored.panel)
+    scaling, mixture = learned.scaling, learned.mixture
+    by_shape = [
+        ((d,), [scaling.centre, scaling.unit]),
+        ((2, d), [scaling.limits, scaling.fences]),
+        ((k,), [stored.populations, learned.shares, mixture.weights]),
+        ((k, d), [learned.means, learned.variances, mixture.means]),
+        ((k, d, d), [mixture.covariances]),
+        ((k - 1, 2), [learned.tree.pairs]),
+        ((k - 1,), [learned.tree.separations]),
+        ((learned.history.size,), [learned.history]),
+        *(((GRID_POINTS,), [m.grid, m.shares]) for m in learned.markers),
+        *(((len(m.cutoffs),), [m.cutoffs]) for m in learned.markers),
+    ]
+    return len(learned.markers) == d <= MOST_MARKERS and all(
+        part.shape == shape and np.isfinite(part).all()
+        for shape, parts in by_shape
+        for part in parts
+    )
+
+
+def _has_sound_numbers(stored: Stored) -> bool:
+    learned = stored.learned
+    scaling, mixture = learned.scaling, learned.mixture
+    shares = [learned.shares, mixture.weights, *(marker.shares for marker in learned.markers)]
+    scaled = [scaling.apply(scaling.limits), learned.means, learned.variances, mixture.means]
+    return bool(
+        all(part.min() >= 0 and abs(part.sum() - 1) < 1e-3 for part in shares)
+        and all(np.abs(part).max() < _LARGEST for part in [*scaled, mixture.covariances])
+        and all(np.diff(m.grid).min() > 0 and np.ptp(m.grid) < _LARGEST for m in learned.markers)
+        and all(type(m.n_components) is int and m.n_components in range(9) for m in learned.markers)
+        and min(scaling.unit.min(), learned.shares.min()) > 0
+        and learned.variances.min() >= 0
+        and np.linalg.eigvalsh(mixture.covariances).min() > 1 / _LARGEST
+        and np.allclose(mixture.covariances, mixture.covariances.transpose(0, 2, 1), atol=1e-5)
+        and all(isinstance(x, int | float) for x in (mixture.dof, learned.unusual_below))
+        and 1 <= mixture.dof < _LARGEST
+        and abs(learned.unusual_below) < _LARGEST
+    )
+
+
+def _has_sound_tree(stored: Stored) -> bool:
+    tree, populations = stored.learned.tree, stored.populations
+    counts = range(1, len(populations) + 1)
+    return (
+        type(tree.automatic_count) is int
+        and tree.automatic_count in counts
+        and sorted(tree.pairs[:, 1]) == list(counts[:-1])
+        and not tree.cut(1).any()
+        and np.array_equal(np.unique(populations), np.arange(len(set(populations))))
+    )
+
+
+def _has_sound_reading(stored: Stored) -> bool:
+    panel, compensation = stored.panel, stored.compensation
+    if isinstance(compensation, str):
+        is_known = compensation in MODES
+    else:
+        is_known = 0 < len(compensation) == len(compensation.columns)
+    return (
+        is_known
+        and len({marker.name for marker in panel}) == len(panel)
+        and all(isinstance(text, str) for m in panel for text in (m.name, m.channel, m.label))
+        and all(np.diff(m.transform(np.array([1.0, 1e3], np.float32))) > 0 for m in panel)
+    )
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, pd.DataFrame):
+        return value.to_dict("split")
+    return value.tolist() if hasattr(value, "tolist") else asdict(value)
+
+
+def _learned(content: dict[str, Any]) -> Learned:
+    tree = _with_arrays(content.pop("tree"))
+    return Learned(
+        scaling=Scaling(**_with_arrays(content.pop("scaling"))),
+        markers=[Marker(**_with_arrays(marker)) for marker in content.pop("markers")],
+        mixture=Mixture(**_with_arrays(content.pop("mixture"))),
+        tree=MergeTree(**{**tree, "pairs": tree["pairs"].astype(int).reshape(-1, 2)}),
+        **_with_arrays(content),
+    )
+
+
+def _with_arrays(content: dict[str, Any]) -> dict[str, Any]:
+    return {k: np.array(v, float) if isinstance(v, list) else v for k, v in content.items()}

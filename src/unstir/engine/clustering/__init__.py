@@ -1,0 +1,1 @@
+"""Weighted k-means and mixtures."""

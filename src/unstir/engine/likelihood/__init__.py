@@ -1,0 +1,1 @@
+"""Noise families and links."""

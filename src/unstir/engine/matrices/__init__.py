@@ -1,0 +1,1 @@
+"""Passes over large matrices, and their products with thin ones."""

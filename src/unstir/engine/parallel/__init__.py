@@ -1,0 +1,1 @@
+"""Fixed blocks of rows, on threads or on a cluster."""

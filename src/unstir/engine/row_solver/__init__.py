@@ -1,0 +1,1 @@
+"""Nonnegative regression of each row on a small dictionary."""

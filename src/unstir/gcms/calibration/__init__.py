@@ -1,0 +1,1 @@
+"""What a run shows of its instrument: noise, peak widths and shapes."""

@@ -1,0 +1,1 @@
+"""From one run's fitted peaks to its compounds and their areas."""

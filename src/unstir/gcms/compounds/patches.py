@@ -1,0 +1,106 @@
+"""Put fitted peaks together into compounds.
+
+A formula never fits a tall peak exactly, so the search patches its flanks with further peaks. A
+patch brings no spectrum of its own. It is given back to the neighbours whose spectra explain it,
+unless a valley parts it from them, as one parts two isomers.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from unstir.engine.arrays import Array
+from unstir.gcms.compounds.likeness import (
+    Hosts,
+    closeness,
+    contained_share,
+    explained_parts,
+    summed,
+)
+from unstir.gcms.compounds.pieces import Piece
+
+
+def gather(pieces: list[Piece], error: float) -> tuple[list[Piece], list[Piece]]:
+    """The compounds, and the pieces that only follow the baseline's swells.
+
+    Small pieces go first, and a piece is looked at again when a neighbour has changed.
+    """
+    pieces = list(pieces)
+    order = np.argsort([piece.spectrum.sum() * piece.curve.sum() for piece in pieces]).tolist()
+    firsts, ends = np.array([p.first for p in pieces]), np.array([p.end for p in pieces])
+    alive, is_due, swells = np.ones(len(pieces), bool), [True] * len(pieces), []
+
+    def neighbours(k: int) -> list[int]:
+        near = (alive & (firsts < pieces[k].end) & (ends > pieces[k].first)).nonzero()[0]
+        return [j for j in near.tolist() if j != k]
+
+    for k in 2 * order:
+        if not (alive[k] and is_due[k]):
+            continue
+        piece, near, is_due[k] = pieces[k], neighbours(k), False
+        hosts = [pieces[j] for j in near]
+        parts, joins = _parts(piece, hosts, error)
+        if parts[-1] > 0.5:
+            alive[k] = False
+            swells.append(piece)
+        elif parts @ joins >= 0.5:
+            alive[k] = False
+            for j, host in zip(near, _handed_over(piece, hosts, parts[:-1], joins), strict=True):
+                pieces[j], firsts[j], ends[j], is_due[j] = host, host.first, host.end, True
+    for k in order:
+        for j in neighbours(k) if alive[k] else ():
+            pieces[j], pieces[k] = _purged(pieces[j], pieces[k])
+    kept = [pieces[k] for k in np.flatnonzero(alive)]
+    peaks = [piece._replace(curve=_unimodal(piece.curve)) for piece in kept if not _is_swell(piece)]
+    return peaks, swells + [piece for piece in kept if _is_swell(piece)]
+
+
+def _parts(piece: Piece, hosts: list[Piece], error: float) -> tuple[Array, Array]:
+    """The parts of the piece that are each host's and the baseline's, and which hosts it joins."""
+    spectrum, n = piece.spectrum, len(hosts) + 1
+    sines, joins, areas = np.array(
+        [*(closeness(x, piece) for x in hosts), (1, 0, 0)], float
+    ).T.copy()
+    is_slight = piece.is_broad or spectrum @ spectrum < 0.3 * (spectrum @ piece.background)
+    if not (is_slight or joins.any()):
+        return np.zeros(n), joins
+    spectra = np.array([*(host.spectrum for host in hosts), piece.background * is_slight])
+    errors = np.array([*(host.errors for host in hosts), piece.errors * is_slight]) / sines[:, None]
+    offered = Hosts(spectra, errors, sines, joins, areas)
+    return explained_parts(piece, offered, error), joins
+
+
+def _handed_over(piece: Piece, hosts: list[Piece], parts: Array, joins: Array) -> Iterator[Piece]:
+    """The hosts, with the piece added to curves and spectra. An ion goes to those that have it."""
+    spectra = np.array([host.spectrum for host in hosts])
+    claims = parts[:, None] * (spectra / spectra.sum(axis=1, keepdims=True) + 1e-6)
+    gifts = piece.spectrum * claims / claims.sum(axis=0)
+    for host, gift, part, is_joined in zip(hosts, gifts, parts, joins, strict=False):
+        if is_joined and part > 0.05:
+            areas = host.spectrum * host.curve.sum() + gift * piece.curve.sum()
+            first, curve = summed(host, piece, gift.sum() / host.spectrum.sum())
+            yield host._replace(first=first, curve=curve, spectrum=areas / curve.sum())
+        else:
+            yield host
+
+
+def _purged(host: Piece, piece: Piece) -> tuple[Piece, Piece]:
+    """A small compound may also be patching a tall one; give back the whole of that spectrum."""
+    if not (share := contained_share(host, piece)):
+        return host, piece
+    first, curve = summed(host, piece, share)
+    spectrum = np.maximum(piece.spectrum - share * host.spectrum, 0)
+    return host._replace(first=first, curve=curve), piece._replace(spectrum=spectrum)
+
+
+def _is_swell(piece: Piece) -> bool:
+    """Broad and lower than the baseline of its own ions, or a flank whose top was not recorded."""
+    spectrum = piece.spectrum
+    is_low = piece.is_broad and spectrum @ spectrum < spectrum @ piece.background
+    return bool(is_low or piece.is_cut_off)
+
+
+def _unimodal(curve: Array) -> Array:
+    """The curve with its dips filled, at height 1."""
+    filled = np.minimum(np.maximum.accumulate(curve), np.maximum.accumulate(curve[::-1])[::-1])
+    return np.asarray(filled / filled.max())

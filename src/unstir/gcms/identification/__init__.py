@@ -1,0 +1,1 @@
+"""Names for compounds: libraries, their search, and retention indices."""

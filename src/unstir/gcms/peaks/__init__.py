@@ -1,0 +1,1 @@
+"""The fit of overlapping peaks to a stretch of scans."""

@@ -1,0 +1,1 @@
+"""From instruments' files and tables to intensities by scan and mass."""

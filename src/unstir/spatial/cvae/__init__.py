@@ -1,0 +1,1 @@
+"""Platform correction by a conditional variational autoencoder."""

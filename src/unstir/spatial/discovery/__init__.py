@@ -1,0 +1,1 @@
+"""Parts of a slide that no reference describes."""

@@ -1,0 +1,134 @@
+"""Gene expression by cell type, learnt from the slide itself so that any gene will do."""
+
+import logging
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from unstir.engine.arrays import Array
+from unstir.engine.likelihood.families import Poisson
+from unstir.engine.parallel.blocks import use_threads
+from unstir.engine.row_solver.rows import proportions_of, solve_rows
+from unstir.errors import InputError, listing
+from unstir.spatial.data.counts import Counts, shuffled
+from unstir.spatial.data.genes import SharedGenes, find_genes, own_genes
+from unstir.spatial.data.slide import Slide
+from unstir.spatial.downstream.composition import Composition, load_composition
+from unstir.spatial.fit.panel import MOST_VALUES
+from unstir.spatial.reading.inputs import load_slide
+from unstir.spatial.reading.side_tables import gene_list, join
+
+log = logging.getLogger(__name__)
+
+Genes = Sequence[str] | str | os.PathLike[str]
+
+_SAMPLED_SPOTS = 20_000
+
+
+class GeneCounts(NamedTuple):
+    """Chosen genes in the spots of a composition."""
+
+    names: pd.Index
+    counts: Array  # (n_spots, n_genes)
+    depth: Array  # each spot's total over all genes
+    rates: Array  # (n_types, n_genes): the gene's share of the counts of a spot of one type
+
+
+def check_size(n_rows: int, n_columns: int) -> None:
+    if n_rows * n_columns > MOST_VALUES:
+        raise InputError(
+            f"{n_rows:,} rows of {n_columns:,} columns are more than the limit of {MOST_VALUES:,} "
+            "values; use fewer genes or, to impute, a coarser grid."
+        )
+
+
+def gene_counts(composition: Composition, slide: Slide, genes: Genes | None) -> GeneCounts:
+    counts, rows = _matched(composition, slide.counts)
+    own, is_counted = own_genes(counts), rows >= 0
+    chosen = _chosen_genes(own, genes)
+    check_size(len(rows), len(chosen))
+    depth = np.concatenate(counts.map(lambda _, block: np.ravel(np.asarray(block.sum(axis=1)))))
+    depth, values = depth[rows] * is_counted, own.slide.on(chosen).take(rows[is_counted])
+    if not is_counted.all():  # such spots have no proportions either, so any row will do
+        values = values[np.cumsum(is_counted) - 1]
+    if not depth[composition.is_known].any():
+        raise InputError(f"{counts.source} has no counts in the spots that have proportions.")
+    return GeneCounts(own.names[chosen], values, depth, _rates(composition, values, depth))
+
+
+def _matched(composition: Composition, counts: Counts) -> tuple[Counts, Array]:
+    """The counts with spots as rows, and the row of each spot of the composition, or -1."""
+    spots, forms = composition.proportions.index, counts.orientations()
+    if same := [form for form in forms if form.rows.equals(spots)]:
+        return replace(same[0], may_be_transposed=False), np.arange(len(spots))
+    tags = pd.Series([f"spot #{i}" for i in range(len(spots))], spots)
+    joined = join(tags, [form.rows for form in forms], "proportions")
+    spot_of = pd.Index(tags).get_indexer(joined.table.iloc[:, -1])
+    rows = np.full(len(spots), -1)
+    rows[spot_of[spot_of >= 0]] = np.flatnonzero(spot_of >= 0)
+    if (lacking := (rows < 0) & composition.is_known).any():
+        raise InputError(f"{counts.source} lacks the spots {listing(spots[lacking])}.")
+    return replace(forms[joined.orientation], may_be_transposed=False), rows
+
+
+def _chosen_genes(own: SharedGenes, genes: Genes | None) -> Array:
+    """In the order asked for, or else the slide's."""
+    gene_of, source = own.slide.gene_of, own.slide.counts.source
+    if genes is None:
+        return np.asarray(pd.unique(gene_of[gene_of < len(own.names)]))
+    is_one = isinstance(genes, str) and "," not in genes and not Path(genes).is_file()
+    wanted = pd.Index([str(genes).strip()] if is_one else gene_list(genes), dtype=str)
+    wanted = wanted[wanted != ""]
+    found = find_genes(wanted, [own.slide])
+    if is_one and found.max(initial=-1) < 0:
+        raise InputError(f"{genes!r} is neither a file nor a gene of {source}.")
+    if (found < 0).all():
+        raise InputError(f"{source} has none of the genes {listing(wanted) or 'given'}.")
+    if (found < 0).any():
+        log.warning("%s lacks the genes %s.", source, listing(wanted[found < 0], 20))
+    return np.asarray(pd.unique(found[found >= 0]))
+
+
+def _rates(composition: Composition, counts: Array, depth: Array) -> Array:
+    """Poisson regression of each gene on the spots' proportions."""
+    order = shuffled(composition.proportions.index, 0)
+    sample = order[(composition.is_known & (depth > 0))[order]][:_SAMPLED_SPOTS]
+    shares = composition.proportions.to_numpy()[sample]
+    # A little of every type in every spot, so that no count is impossible.
+    exposure = depth[sample, None] * (shares + 1e-3 * shares.mean(axis=0))
+    rates = solve_rows(counts[sample].T, exposure.T.astype(np.float32), Poisson()).weights.T
+    return np.asarray(rates + 1e-3 * counts[sample].sum(axis=0) / depth[sample].sum(), np.float32)
+
+
+def expression_by_type(proportions: Any, slide: Any, genes: Genes) -> pd.DataFrame:
+    """Share out each spot's counts of some genes among its cell types.
+
+    Parameters
+    ----------
+    proportions : Deconvolution, its output folder or AnnData, or a table of spots x types
+    slide : AnnData, DataFrame or path
+        Raw counts.
+    genes : names or path
+
+    Returns
+    -------
+    DataFrame
+        Spots x (gene, type). A gene's columns sum to its observed counts; a spot without
+        proportions is NaN.
+    """
+    with use_threads():
+        composition = load_composition(proportions)
+        found = gene_counts(composition, load_slide(slide)[0], genes)
+    table = composition.proportions
+    check_size(len(table), table.shape[1] * len(found.names))
+    split = (
+        proportions_of(table.to_numpy()[:, None] * (found.rates.T + 1e-30))
+        * found.counts[..., None]
+    )
+    columns = pd.MultiIndex.from_product([found.names, table.columns], names=["gene", "type"])
+    return pd.DataFrame(split.reshape(len(table), -1), table.index, columns)

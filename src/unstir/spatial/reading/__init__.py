@@ -1,0 +1,1 @@
+"""From users' files and objects to counts, spots and a reference."""

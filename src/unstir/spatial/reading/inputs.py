@@ -1,0 +1,153 @@
+"""Turn whatever the user gives, files or objects, into a slide and a reference."""
+
+import logging
+import os
+from dataclasses import replace
+from numbers import Real
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from unstir.engine.arrays import Array
+from unstir.errors import InputError
+from unstir.io.anndata_files import open_anndata
+from unstir.io.files import file_kind
+from unstir.io.tables import numeric_columns
+from unstir.spatial.data.counts import Counts, are_counts
+from unstir.spatial.data.reference import MOST_TYPES, Reference
+from unstir.spatial.data.slide import Slide
+from unstir.spatial.reading.from_anndata import column_of, counts_of, namings, points_of, slide_of
+from unstir.spatial.reading.from_table import from_table, read_counts
+from unstir.spatial.reading.side_tables import (
+    in_one_spelling,
+    join,
+    labels_in,
+    positions_in,
+    read_adjacency,
+)
+
+log = logging.getLogger(__name__)
+
+_R_OBJECTS = (".rds", ".rda", ".rdata", ".h5seurat")
+
+
+def _opened(source: Any, name: str) -> tuple[Any, str, Path | None]:
+    """An AnnData or Counts, what to call it, and the file of positions that came with it."""
+    if isinstance(source, pd.DataFrame):
+        return from_table(source, name), name, None
+    if hasattr(source, "obs"):
+        return source, name, None
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(f"{name.capitalize()} must be an AnnData, a DataFrame or a path.")
+    path = Path(source).expanduser()
+    kind = file_kind(path)
+    if kind in _R_OBJECTS:
+        raise InputError(f"{path} is an R object; save it as .h5ad, or its counts as CSV.")
+    if kind in (".h5ad", ".zarr"):
+        return open_anndata(path), str(path), None
+    if kind in (".h5", ".mtx") or path.is_dir():
+        from unstir.spatial.reading.spaceranger import find_matrix, find_positions, read_matrix
+
+        matrix = find_matrix(path) if path.is_dir() else path
+        return read_matrix(matrix), str(path), find_positions(matrix)
+    return from_table(read_counts(path), str(path)), str(path), None
+
+
+def load_slide(source: Any, layer: str | None = None) -> tuple[Slide, Path | None]:
+    """The slide, and the file of positions that came with it, if any."""
+    data, name, positions = _opened(source, "the slide")
+    slide = Slide(data) if isinstance(data, Counts) else slide_of(data, name, layer)
+    if not min(slide.counts.matrix.shape):
+        raise InputError(f"{name} has no spots or no genes.")
+    return slide, positions
+
+
+def load_reference(source: Any, labels: Any, label_column: str | None = None) -> Reference:
+    data, name, _ = _opened(source, "the reference")
+    if labels is None and label_column is not None:
+        labels, label_column = label_column, None
+    if labels is None:
+        return Reference(_ready_profiles(data, name))
+    counts = data if isinstance(data, Counts) else counts_of(data, name)
+    annotations = pd.DataFrame() if isinstance(data, Counts) else data.obs
+    options = counts.orientations()
+    table = _side_table(labels, annotations, name)
+    joined = join(table, [option.rows for option in options], "labels")
+    return Reference(options[joined.orientation], in_one_spelling(labels_in(joined, label_column)))
+
+
+def _ready_profiles(data: Any, name: str) -> Counts:
+    is_table = isinstance(data, SimpleNamespace) and isinstance(data.X, np.ndarray)
+    if is_table and not are_counts(data.X).all():  # means, beside columns of text
+        data = Counts(name, data.X, data.obs.index, namings(data.var), True)
+    if (
+        not isinstance(data, Counts)
+        or not data.may_be_transposed
+        or min(data.matrix.shape) > MOST_TYPES
+    ):
+        raise InputError(f"{name} holds cells; give their cell types with --labels.")
+    return data
+
+
+def _side_table(given: Any, annotations: pd.DataFrame, owner: str) -> Any:
+    """A path, or a pandas object. Text names a column of the annotations, or else a file."""
+    if isinstance(given, str) and (given in annotations or not Path(given).expanduser().exists()):
+        return column_of(annotations, given, owner).reset_index(drop=True)
+    if isinstance(given, str | os.PathLike):
+        return Path(given).expanduser()
+    if isinstance(given, dict):
+        return pd.Series(given)
+    return given if isinstance(given, pd.Series | pd.DataFrame) else _listed(given)
+
+
+def _listed(values: Any) -> pd.DataFrame:
+    array = np.asarray(values, object)
+    if array.ndim not in (1, 2):
+        raise InputError(f"{values!r:.40} must be a file, a column, or one value for each row.")
+    return pd.DataFrame(array).infer_objects()
+
+
+def with_layout(slide: Slide, coordinates: Any, adjacency: Any, sections: Any) -> Slide:
+    """Add what the user says of the spots' places; it replaces what came with the slide."""
+    spots, source = slide.counts.rows, slide.counts.source
+    if isinstance(coordinates, str | os.PathLike | pd.DataFrame):
+        is_table = isinstance(coordinates, pd.DataFrame)
+        table = coordinates if is_table else Path(coordinates).expanduser()
+        points, named, columns = positions_in(join(table, [spots], "positions"))
+        annotations = slide.annotations if slide.annotations.shape[1] else columns
+        slide = Slide(
+            slide.counts, points, slide.sections if named is None else named, None, annotations
+        )
+    elif coordinates is not None:
+        table = _listed(coordinates)
+        if table.shape not in ((len(spots), 2), (len(spots), 3)):
+            raise InputError(f"The coordinates are {table.shape}, for {len(spots)} spots.")
+        slide = replace(slide, coordinates=points_of(table, "The coordinates"), adjacency=None)
+    if isinstance(adjacency, str | os.PathLike):
+        adjacency = read_adjacency(Path(adjacency).expanduser(), spots)
+    elif isinstance(adjacency, pd.DataFrame):
+        adjacency = read_adjacency(adjacency, spots)
+    if adjacency is not None:
+        slide = replace(slide, adjacency=adjacency)
+    if sections is not None:
+        joined = join(_side_table(sections, slide.annotations, source), [spots], "slide names")
+        slide = replace(slide, sections=labels_in(joined, None))
+    return slide
+
+
+def cells_per_spot(slide: Slide, given: Any) -> Array:
+    if isinstance(given, Real):
+        given = np.full(len(slide.counts.rows), given)
+    table = _side_table(given, slide.annotations, slide.counts.source)
+    joined = join(table, [slide.counts.rows], "cell counts")
+    if joined.table.shape[1] != 1:
+        raise InputError(f"{joined.name} must have one column of cell counts beside the spots.")
+    cells = numeric_columns(joined.table, Path(joined.name))
+    if (cells < 0).any() or np.isinf(cells).any():
+        raise InputError(f"{joined.name} has a negative or infinite cell count.")
+    if unknown := int(np.isnan(cells).sum()):
+        log.warning("%s gives no cell count for %d spots.", joined.name, unknown)
+    return cells.astype(np.float32)

@@ -1,0 +1,82 @@
+"""From the spots' fits to the tables that users see."""
+
+import logging
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from unstir.engine.parallel.blocks import map_blocks
+from unstir.engine.row_solver.rows import proportions_of
+from unstir.spatial.data.genes import top_markers
+from unstir.spatial.data.slide import Slide
+from unstir.spatial.fit.intervals import share_intervals
+from unstir.spatial.fit.model import SlideModel, SpotFits
+from unstir.spatial.fit.panel import Panel
+from unstir.spatial.result import Deconvolution
+
+log = logging.getLogger(__name__)
+
+
+def tabulate(
+    slide: Slide,
+    panel: Panel,
+    model: SlideModel,
+    fits: SpotFits,
+    tuning: dict[str, pd.DataFrame],
+    chosen: dict[str, Any],
+) -> Deconvolution:
+    names, types, empty = panel.slide.counts.rows, panel.reference.types, fits.counts == 0
+    if empty.any():
+        log.warning(
+            "Spots with no counts in the genes used, whose rows are empty: %d.", empty.sum()
+        )
+    if not chosen["converged"]:
+        log.warning("The fit stopped at its limit of steps before all spots had settled.")
+    values = np.empty((5, *fits.mean.shape), np.float32)
+
+    def convert(rows: slice) -> None:
+        cells = fits.mean[rows] / model.cell_sizes
+        scale = 1 / np.maximum(cells.sum(axis=1, keepdims=True), 1e-30)
+        shares, variance = cells * scale, fits.variance[rows] * (scale / model.cell_sizes) ** 2
+        expected = model.cells_expected(fits.counts[rows])[:, None]
+        bounds = share_intervals(shares, variance, fits.presence[rows], expected, chosen["sigma"])
+        rna = proportions_of(fits.mean[rows] / panel.share_used)
+        values[:, rows] = shares, *bounds, fits.presence[rows], rna
+
+    map_blocks(convert, len(names), 4096)
+    dominant = pd.Categorical.from_codes(np.where(empty, -1, values[0].argmax(axis=1)), types)
+    values[:, empty] = np.nan
+    proportions, *others = (pd.DataFrame(table, names, types, copy=False) for table in values)
+    quality = {"depth_effect": fits.depth_effect, "misfit": fits.misfit}
+    spots = {
+        "counts": fits.counts.astype(np.int64),
+        **{name: np.where(empty, np.nan, x).astype(np.float32) for name, x in quality.items()},
+        "dominant_type": dominant,
+    }
+    if slide.sections is not None:
+        spots["section"] = pd.Categorical(slide.sections)
+    profiles = pd.DataFrame(model.profiles, types, panel.names)
+    about_types = {
+        "reference_cells": np.where(
+            np.isfinite(panel.reference.n_cells), panel.reference.n_cells, np.nan
+        ),
+        "cell_size": model.cell_sizes / np.median(model.cell_sizes),
+        "mean_proportion": values[0][~empty].mean(axis=0, dtype=float),
+        "markers": [", ".join(genes) for genes in top_markers(profiles, 6)],
+    }
+    lower, upper, presence, rna_shares = others
+    return Deconvolution(
+        proportions,
+        lower,
+        upper,
+        presence,
+        rna_shares,
+        pd.DataFrame(spots, names),
+        profiles,
+        pd.DataFrame(about_types, types),
+        tuning,
+        chosen | {"has_reference": panel.has_reference},
+        slide.coordinates,
+        slide.sections,
+    )
