@@ -1,5 +1,6 @@
 """Kills, Ctrl-C, a full disk and a folder that cannot be written lose no earlier result."""
 
+import errno
 import json
 import os
 import signal
@@ -103,6 +104,22 @@ def test_a_second_run_leaves_a_live_one_alone(tmp_path):
             publish(tmp_path, NEW)
         folder.publish({})
     assert results(tmp_path) == ({"a": "first"}, True)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
+def test_a_file_system_without_flock(tmp_path, monkeypatch, code):
+    def refuse(*_):
+        raise OSError(code, os.strerror(code))
+
+    monkeypatch.setattr("fcntl.flock", refuse)
+    if not (child := os.fork()):
+        (held := OutputFolder(tmp_path, "fit")).__enter__()
+        os._exit(held is None)  # as if killed
+    os.waitpid(child, 0)
+    assert (tmp_path / ".unfinished/owner").exists()
+    test_a_second_run_leaves_a_live_one_alone(tmp_path)
+    assert not (tmp_path / ".unfinished").exists()
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")

@@ -5,6 +5,7 @@ output folder never mixes two runs, and has a record only while it is whole. An 
 cut short is undone, at once or, after a kill, by the next run.
 """
 
+import errno
 import json
 import os
 import shutil
@@ -12,12 +13,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, SoftFileLock, Timeout
 
 from unstir.errors import InputError
 
 RECORD = "run.json"
 UNFINISHED = ".unfinished"
+_NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)  # Lustre, NFS and SMB mounts
+_TIME_TO_TAKE_OVER = 0.5  # seconds; a dead process's lock is removed in one try, taken in the next
 
 
 class Staging:
@@ -39,8 +42,7 @@ class Staging:
                         stack.callback(_remove_if_empty, folder)
                 self._root.mkdir(exist_ok=True)
                 stack.callback(_remove_if_empty, self._root)
-                lock = FileLock(self._root / "lock")
-                lock.acquire(blocking=False)
+                lock = self._lock()
                 stack.callback((self._root / "lock").unlink, missing_ok=True)
                 stack.callback(lock.release)
                 self._clear_up()
@@ -48,13 +50,26 @@ class Staging:
                 self.new.mkdir()
             except Timeout as error:
                 raise InputError(
-                    f"Another run is writing to {self._folder}; wait, or choose another folder."
+                    f"Another run is writing to {self._folder}; wait, or choose another folder. "
+                    f"If that run was killed on another computer, delete {error.lock_file}."
                 ) from error
             except OSError as error:
                 raise InputError(
                     f"Cannot write to the folder {self._folder}: {error.strerror}."
                 ) from error
             yield
+
+    def _lock(self) -> BaseFileLock:
+        try:
+            lock: BaseFileLock = FileLock(self._root / "lock", fallback_to_soft=False)
+            lock.acquire(blocking=False)
+        except OSError as error:
+            if error.errno not in _NO_FLOCK:
+                raise
+            # A file that names its process, and so counts no more once that has died.
+            lock = SoftFileLock(self._root / "owner")
+            lock.acquire(timeout=_TIME_TO_TAKE_OVER)
+        return lock
 
     def exchange(self, leaving: Iterable[str]) -> None:
         """Move the files `leaving` out of the folder, and all in `new` into it."""
