@@ -3,9 +3,8 @@
 import logging
 import signal
 import sys
-import time
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -17,49 +16,43 @@ from unstir.errors import InputError, listing
 from unstir.io.output import OutputFolder
 from unstir.io.resume import keeping_progress
 from unstir.report.page import Page
+from unstir.results import REPORT, Record, Result, paths_in, recording, stage
 
 log = logging.getLogger("unstir")
 
 
 class _Console(logging.Handler):
-    """Shows messages, and keeps the warnings for the report and the record."""
-
-    def __init__(self, quiet: bool) -> None:
-        super().__init__()
-        self.quiet = quiet
-        self.warnings: list[str] = []
-
     def emit(self, record: logging.LogRecord) -> None:
-        if record.levelno >= logging.WARNING:
-            self.warnings.append(record.getMessage())
-            sys.stderr.write(f"Warning: {record.getMessage()}\n")
-        elif not self.quiet:
-            sys.stderr.write(f"{record.getMessage()}\n")
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        sys.stderr.write(f"{prefix}{record.getMessage()}\n")
 
 
 @dataclass
 class Job:
-    """A command at work. Fill `chosen` with what the fit settled on, and end with `finish`."""
+    """A command at work. It ends with `publish`."""
 
     folder: OutputFolder
-    inputs: Mapping[str, Any]
-    settings: Mapping[str, Any]
-    warnings: list[str]
+    record: Record
+    left_out: list[str] = field(default_factory=list)
     chosen: dict[str, Any] = field(default_factory=dict)
-    seconds: dict[str, float] = field(default_factory=dict)
 
-    @contextmanager
-    def stage(self, name: str) -> Iterator[None]:
-        start = time.perf_counter()
-        yield
-        self.seconds[name] = round(time.perf_counter() - start, 3)
+    def publish(self, result: Result) -> None:
+        content = result.write_into(self.folder, self.record)
+        with _uninterrupted():
+            self.folder.publish(content)
+        log.info("Done. Open %s", self.folder.path / REPORT)
+        self.left_out = list(result.samples.left_out)
+
+    def stage(self, name: str) -> AbstractContextManager[None]:
+        return stage(name)
 
     def finish(self, page: Page | None, name: str = "report.html") -> None:
         if page:
-            page.write(self.folder.file(name), self.warnings)
-        record = {key: getattr(self, key) for key in ("inputs", "settings", "chosen", "warnings")}
+            page.write(self.folder.file(name), self.record.warnings)
         with _uninterrupted():
-            self.folder.publish({"version": __version__, **record, "seconds": self.seconds})
+            self.folder.publish(
+                {"version": __version__, **vars(self.record), "chosen": self.chosen}
+            )
         log.info("Done. Open %s", self.folder.path / name if page else self.folder.path.resolve())
 
 
@@ -80,15 +73,15 @@ def running(
 
     A folder that `is_shared` gathers the files of several runs, and need not get a report.
     """
-    groups = [_paths_in(value) for value in inputs.values()]
+    groups = [paths_in(value) for value in inputs.values()]
     paths = [path for group in groups for path in group]
     # Where an input lists a folder's files too, its other content, such as a log, is not read.
     read = [
         path for group in groups for path in sorted({*group} - {p.parent for p in group if p.name})
     ]
-    console = _Console(quiet)
+    console = _Console(logging.WARNING if quiet else logging.INFO)
     with ExitStack() as stack:
-        names = writes if is_shared else ["report.html", *writes]
+        names = writes if is_shared else [REPORT, *writes]
         folder = stack.enter_context(OutputFolder(output, command, names, paths, is_shared))
         decisive = {name: value for name, value in settings.items() if name != "threads"}
         stack.enter_context(keeping_progress(folder.progress, [command, inputs, decisive], read))
@@ -100,12 +93,10 @@ def running(
         log.addHandler(console)
         if sys.stderr.isatty() and not quiet:
             stack.callback(tracker.reset, tracker.set(_progress_bar))
-        yield Job(folder, inputs, settings, console.warnings)
-
-
-def _paths_in(value: Any) -> list[Path]:
-    listed = value if isinstance(value, list) else [value]
-    return [path for path in listed if isinstance(path, Path)]
+        job = Job(folder, Record(inputs, settings))
+        with recording(job.record):
+            yield job
+    fail_if_left_out(job.left_out)
 
 
 def fail_if_left_out(names: list[str]) -> None:

@@ -20,3 +20,7 @@ Genes = Annotated[str | None, typer.Option(help="A file of genes, or A,B,C. [def
 Scheduler = Annotated[
     str | None, typer.Option(help="The address of a Dask scheduler, to work on its cluster.")
 ]
+Sheet = Annotated[
+    Path | None,
+    typer.Option(help="A sample sheet: a row for each sample, whose first column names its file."),
+]

@@ -13,7 +13,7 @@ from unstir.cli.sdeper_flags import deconvolution_parser, imputation_parser, wit
 from unstir.errors import InputError, has_extra
 
 if TYPE_CHECKING:
-    from unstir.cli.job import Run
+    from unstir.cli.job import Job
     from unstir.spatial import Deconvolution
 
 log = logging.getLogger(__name__)
@@ -52,7 +52,7 @@ def run_imputation(arguments: list[str] | None = None) -> None:
 
 
 @contextmanager
-def _running(flags: Namespace, writes: list[str]) -> Iterator["Run"]:
+def _running(flags: Namespace, writes: list[str]) -> Iterator["Job"]:
     from unstir.cli.job import running
 
     given = {name: value for name, value in vars(flags).items() if value is not None}
@@ -122,7 +122,7 @@ def _append(rows: Any, path: Path) -> None:
 
 
 def _impute(
-    proportions: Any, flags: Namespace, files: dict[int, tuple[str, ...]], run: "Run"
+    proportions: Any, flags: Namespace, files: dict[int, tuple[str, ...]], run: "Job"
 ) -> None:
     from unstir.io.output import write_table
     from unstir.spatial import impute
@@ -143,4 +143,6 @@ def _impute(
             write_table(result.proportions, run.folder.file(names[1]))
         if flags.diagnosis:
             page = imputation_page(result, flags.query.name)
-            page.write(run.folder.file(f"impute_diameter_{size}_diagnosis.html"), run.warnings)
+            page.write(
+                run.folder.file(f"impute_diameter_{size}_diagnosis.html"), run.record.warnings
+            )

@@ -12,6 +12,7 @@ from unstir.cytometry.abundance import Abundance
 from unstir.cytometry.cohort.pooling import Cohort
 from unstir.cytometry.model.estimator import PopulationModel
 from unstir.cytometry.model.naming import phenotype
+from unstir.cytometry.plots.populations import DENSITY_ASPECT, MAP_ASPECT, PLOTTED_EVENTS
 from unstir.cytometry.plots.short_names import telling_parts
 from unstir.cytometry.plots.tiles import tiles_size
 from unstir.report.page import Page
@@ -39,7 +40,7 @@ def build_page(model: PopulationModel, cohort: Cohort, abundance: Abundance) -> 
         f"{_counted(k, 'population')} among {_counted(cohort.n_events, 'event')} "
         f"of {_counted(n, 'sample')}, on {_counted(d, 'marker')}.",
     )
-    events = cohort.events(plots.PLOTTED_EVENTS)
+    events = cohort.events(PLOTTED_EVENTS)
     _add_populations(page, model, abundance)
     _add_samples(page, model, cohort, abundance)
     _add_markers(page, model, cohort, events)
@@ -100,7 +101,7 @@ def _add_markers(page: Page, model: PopulationModel, cohort: Cohort, events: pd.
         "(red), with a line for each of the first twenty samples. Samples should agree on where "
         "the peaks are.",
     )
-    n, (width, height) = len(cohort.samples), tiles_size(len(model.markers_), plots.DENSITY_ASPECT)
+    n, (width, height) = len(cohort.samples), tiles_size(len(model.markers_), DENSITY_ASPECT)
     size = (max(width, 12 * (n > 1)), height + 0.25 * -(-min(n, 20) // 5))
     with _figure(page, size, "Density of each marker") as ax:
         plots.marker_densities(model, events, ax)
@@ -126,7 +127,7 @@ def _add_maps(page: Page, model: PopulationModel) -> None:
     with _figure(page, (side + 3, side), "Map of the populations") as ax:
         plots.population_map(model, ax)
     page.text("The same map by marker, from dark for low to yellow for high.")
-    size = tiles_size(len(model.markers_), plots.MAP_ASPECT)
+    size = tiles_size(len(model.markers_), MAP_ASPECT)
     with _figure(page, size, "The map by each marker") as ax:
         plots.marker_maps(model, ax)
 
