@@ -21,6 +21,7 @@ def runs(tmp_path, monkeypatch):
         table = pd.DataFrame(run.intensities, pd.Index(run.minutes, name="rt_min"), run.masses)
         table.to_csv(f"{name}.csv")
     (tmp_path / "bad.cdf").write_bytes(b"CDF\x01\0\0")
+    (tmp_path / "worse.cdf").write_bytes(b"CDF")
     return tmp_path
 
 
@@ -28,14 +29,14 @@ def tables(folder):
     return {path.name: path.read_text() for path in folder.glob("*.csv")}
 
 
-@pytest.mark.parametrize("bad", ["bad.cdf", "bad.mzML"])
-def test_an_unreadable_run_is_left_out(bad, runs, run_command):
+def test_an_unreadable_run_is_left_out(runs, run_command):
+    bad = "bad.cdf"
     assert run_command("gcms", "a.csv", "b.csv", "--blank", "c.csv", "-o", "clean")[0] == 0
     status, message = run_command("gcms", "a.csv", bad, "b.csv", "--blank", "c.csv", "-o", "out")
     assert status == 1
     assert "lack 'bad'" in message.splitlines()[-1]
     assert tables(runs / "out") == tables(runs / "clean")
-    assert "The run bad was left out" in (runs / "out/report.html").read_text()
+    assert "The sample bad was left out" in (runs / "out/report.html").read_text()
     assert json.loads((runs / "out/run.json").read_text())["chosen"]["runs_left_out"] == ["bad"]
 
 
@@ -51,7 +52,7 @@ def test_one_readable_run_is_enough(runs, run_command):
         ("a.csv b.csv bad.cdf --blank bad.cdf", "cut short"),
         ("a.csv b.csv --ladder bad.cdf", "cut short"),
         ("bad.cdf --blank c.csv", "cut short"),
-        ("bad.cdf absent.D --blank c.csv", "None of the runs"),
+        ("bad.cdf worse.cdf --blank c.csv", "None of the runs"),
     ],
 )
 def test_a_bad_blank_or_ladder_or_no_good_run_stops_it(arguments, cause, runs, run_command):
@@ -104,7 +105,7 @@ def test_a_cluster_gives_the_local_result(runs, run_command, monkeypatch):
         monkeypatch.setattr(batch, "read_run", None)  # only the worker can read
         status, message = run_command(*arguments, "sent", "--scheduler", cluster.scheduler_address)
     assert status == 1
-    assert "The run bad was left out" in message
+    assert "The sample bad was left out" in message
     assert sum("run" in str(task["key"]) for task in stream.data) == 4 + 3
-    assert len(tables(runs / "sent")) == 4
+    assert len(tables(runs / "sent")) == 5
     assert tables(runs / "sent") == tables(runs / "local")

@@ -1,17 +1,14 @@
 """`unstir gcms`."""
 
-import logging
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from unstir.cli.options import Output, Quiet, Scheduler, Threads
+from unstir.cli.options import Output, Quiet, Scheduler, Sheet, Threads
 
 if TYPE_CHECKING:
     from unstir.io.output import OutputFolder
-
-log = logging.getLogger(__name__)
 
 _DEMO_SAMPLES = ("sample_1", "sample_2", "sample_3")
 
@@ -22,6 +19,7 @@ def gcms(
         typer.Argument(help="ANDI netCDF, mzML, Agilent .D, JCAMP-DX, or a table of scans by m/z."),
     ],
     output: Output = Path("unstir-gcms"),
+    samples: Sheet = None,
     library: Annotated[
         list[Path] | None, typer.Option(help="An MSP library to search; repeat for more.")
     ] = None,
@@ -43,55 +41,31 @@ def gcms(
     quiet: Quiet = False,
 ) -> None:
     """Find the compounds in GC-MS runs: their times, areas, spectra and names."""
-    import pandas as pd
-
-    from unstir.cli.job import fail_if_left_out, running
+    from unstir.cli.job import running
     from unstir.gcms import analyse
-    from unstir.gcms.identification.library import write_msp
-    from unstir.gcms.report import build_report, describe
-    from unstir.io.output import write_table
 
-    tables = ["compounds.csv", "spectra.csv"] + ["candidates.csv"] * bool(library)
-    tables += ["areas.csv", "detected.csv"] * (len(runs) > 1 or bool(blank))
+    tables = ["compounds.csv", "spectra.csv", "areas.csv", "detected.csv", "by_sample.csv"]
+    inputs = {"runs": runs, "library": library, "ladder": ladder, "blanks": blank}
     with running(
         "gcms",
         output,
-        writes=[*tables, "spectra.msp"],
-        inputs={"runs": runs, "library": library, "ladder": ladder, "blanks": blank},
+        writes=[*tables, *["candidates.csv"] * bool(library), "spectra.msp"],
+        inputs=inputs | {"samples": samples},
         settings={"min_score": min_score, "ri_tolerance": ri_tolerance, "threads": threads},
         threads=threads,
         quiet=quiet,
         scheduler=scheduler,
-    ) as run:
-        with run.stage("analyse"):
-            result = analyse(
-                runs,
-                library=library or None,
-                ladder=ladder,
-                blanks=blank or (),
-                min_score=min_score,
-                ri_tolerance=ri_tolerance,
-            )
-        if not len(result.compounds):
-            log.warning("No compound stands out from the noise.")
-        run.chosen["runs"] = {one.name: describe(one) for one in result.runs}
-        run.chosen["runs_left_out"] = result.left_out
-        run.chosen["ladder"] = vars(result.ladder) if result.ladder else None
-        with run.stage("write"):
-            frames = {
-                "compounds.csv": result.compounds.drop(columns="entry", errors="ignore"),
-                "spectra.csv": result.spectra.astype("float32"),
-                "areas.csv": result.areas,
-                "detected.csv": result.detected,
-                "candidates.csv": pd.DataFrame(result.candidates),
-            }
-            for name in tables:
-                write_table(frames[name], run.folder.file(name), index=name != "candidates.csv")
-            write_msp(result.compounds, result.spectra, run.folder.file("spectra.msp"))
-        with run.stage("report"):
-            page = build_report(result)
-        run.finish(page)
-    fail_if_left_out(result.left_out)
+    ) as job:
+        result = analyse(
+            runs,
+            samples=samples,
+            library=library or None,
+            ladder=ladder,
+            blanks=blank or (),
+            min_score=min_score,
+            ri_tolerance=ri_tolerance,
+        )
+        job.publish(result)
 
 
 def write_demo(folder: "OutputFolder", seed: int) -> None:

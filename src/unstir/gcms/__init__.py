@@ -3,13 +3,14 @@
 from importlib import import_module
 from typing import Any
 
-from unstir.gcms.analysis import Analysis, analyse
+from unstir.gcms.analysis import analyse
 from unstir.gcms.compounds.deconvolution import Deconvolution, deconvolve
 from unstir.gcms.identification.library import Library, read_library
 from unstir.gcms.identification.matching import search_library
 from unstir.gcms.identification.retention import Ladder, find_ladder, read_ladder
 from unstir.gcms.reading.formats import read_run
 from unstir.gcms.reading.run import Run
+from unstir.gcms.result import Analysis
 from unstir.gcms.simulation import Simulation, simulate
 
 __all__ = [

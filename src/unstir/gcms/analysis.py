@@ -1,8 +1,8 @@
 """From one or more runs to a table of named compounds and their areas."""
 
 import logging
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +13,8 @@ from unstir.engine.parallel.blocks import use_threads
 from unstir.errors import InputError
 from unstir.gcms.batch.alignment import Alignment, align
 from unstir.gcms.batch.gaps import fill_gaps
-from unstir.gcms.batch.members import Injection, Source, deconvolve_all, injections_of, map_runs
+from unstir.gcms.batch.members import Injection, deconvolve_all, injections_of, map_runs
+from unstir.gcms.batch.roles import Sources, samples_of
 from unstir.gcms.compounds.deconvolution import Deconvolution, compound_names
 from unstir.gcms.identification.library import Library, read_library
 from unstir.gcms.identification.matching import (
@@ -24,52 +25,23 @@ from unstir.gcms.identification.matching import (
     warn_of_other_scale,
 )
 from unstir.gcms.identification.retention import Ladder, read_ladder
+from unstir.gcms.result import Analysis
+from unstir.io.samples import Samples, Sheet
+from unstir.results import recorded, stage
 
 log = logging.getLogger(__name__)
 
 BLANK_SHARE = 1 / 3  # of its largest area in a sample, from which a compound is flagged
 
 
-@dataclass(frozen=True)
-class Analysis:
-    """The compounds of a set of runs.
-
-    Attributes
-    ----------
-    compounds
-        A row for each compound, measured in the run where it is largest.
-    spectra
-        A row for each compound and a column for each m/z. Rows sum to 1.
-    areas, detected
-        Compounds by runs. Where `detected` is false, the area is from fitting the known spectrum.
-    candidates
-        The best library entries for each compound; None without a library.
-    runs
-        Each run's own deconvolution; its `compounds` keep their own row names.
-    members : (n_compounds, n_runs)
-        Each compound's row in each run's deconvolution, or -1.
-    left_out
-        The names of the runs that could not be read.
-    """
-
-    compounds: pd.DataFrame
-    spectra: pd.DataFrame
-    areas: pd.DataFrame
-    detected: pd.DataFrame
-    candidates: pd.DataFrame | None
-    runs: list[Deconvolution]
-    members: Array
-    library: Library | None
-    ladder: Ladder | None
-    left_out: list[str] = field(default_factory=list)
-
-
+@recorded
 def analyse(
-    runs: Source | Sequence[Source],
+    runs: Sources,
     *,
+    samples: Sheet | None = None,
     library: Library | str | Path | Iterable[str | Path] | None = None,
     ladder: Ladder | str | Path | None = None,
-    blanks: Source | Sequence[Source] = (),
+    blanks: Sources = (),
     min_score: float = LEAST_SCORE,
     ri_tolerance: float = INDEX_TOLERANCE,
 ) -> Analysis:
@@ -80,6 +52,8 @@ def analyse(
     runs, blanks
         Files or `Run`s. Few files are open at a time, so that many runs fit in memory. Of
         several runs, one that cannot be read is left out with a warning; a blank never is.
+    samples
+        A sample sheet, as a file or a data frame. Its column `role` may mark blanks.
     library
         A `Library`, or one or more MSP files.
     ladder
@@ -88,27 +62,34 @@ def analyse(
         Below this score, from 0 to 1, a compound has "no match".
     ri_tolerance
         The difference of retention index that is still ordinary.
+
+    Returns
+    -------
+    Analysis
+        The compounds, with their spectra, names and areas in each run.
     """
     if not (0 <= min_score <= 1 and ri_tolerance > 0):
         raise InputError("The least score must lie from 0 to 1, and the index tolerance above 0.")
-    injections = injections_of(runs, blanks)
+    study = samples_of(runs, blanks, samples)
     if library is not None and not isinstance(library, Library):
         library = read_library(library)
-    with use_threads():
+    with use_threads(), stage("analyse"):
         if ladder is not None and not isinstance(ladder, Ladder):
             ladder = read_ladder(ladder)
-        found = deconvolve_all(injections)
-        kept = [x for x in injections if x.name in found]
-        analysis = replace(
-            _combined(kept, [found[x.name] for x in kept]),
-            library=library,
-            ladder=ladder,
-            left_out=[x.name for x in injections if x.name not in found],
-        )
+        study, results = deconvolve_all(study)
+        chosen = {
+            "runs": {result.name: result.summary() for result in results},
+            "runs_left_out": list(study.left_out),
+            "ladder": vars(ladder) if ladder else None,
+        }
+        analysis = replace(_combined(study, results), library=library, ladder=ladder, chosen=chosen)
+        if not len(analysis.compounds):
+            log.warning("No compound stands out from the noise.")
         return _named(analysis, min_score, ri_tolerance)
 
 
-def _combined(injections: list[Injection], results: list[Deconvolution]) -> Analysis:
+def _combined(study: Samples, results: list[Deconvolution]) -> Analysis:
+    injections = injections_of(study)
     is_blank = np.array([injection.is_blank for injection in injections])
     masses = np.unique(np.concatenate([result.spectra.columns for result in results]))
     alignment = align(results, masses)
@@ -136,7 +117,7 @@ def _combined(injections: list[Injection], results: list[Deconvolution]) -> Anal
         compounds["blank_share"] = in_blank / np.maximum(in_sample, in_blank)
         compounds["in_blank"] = compounds["blank_share"] >= BLANK_SHARE
     by_run = pd.DataFrame(areas, names, samples), pd.DataFrame(members >= 0, names, samples)
-    return Analysis(compounds, spectra, *by_run, None, results, members, None, None)
+    return Analysis(compounds, spectra, *by_run, None, results, members, None, None, study)
 
 
 def _pooled(

@@ -16,7 +16,7 @@ from unstir.gcms.compounds.deconvolution import Deconvolution
 from unstir.report.style import ACCENT, CONTRAST, MUTED, axes_or_new, colours, plain
 
 if TYPE_CHECKING:
-    from unstir.gcms.analysis import Analysis
+    from unstir.gcms.result import Analysis
 
 _PALETTE = [colour for colour in colours(11) if colour != "#f0e442"]
 _CLEARING = {"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 0.3}  # over the trace

@@ -11,13 +11,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from unstir.gcms import plots
-from unstir.gcms.compounds.deconvolution import Deconvolution
-from unstir.gcms.peaks.shapes import HALF_HEIGHT_WIDTH
 from unstir.report.page import Page
 from unstir.report.style import panels
 
 if TYPE_CHECKING:
-    from unstir.gcms.analysis import Analysis
+    from unstir.gcms.result import Analysis
 
 _MOST_STRIPS, _MOST_ZOOMS, _MOST_AREA_COLUMNS = 5, 6, 24
 _MOST_NAMED, _MOST_UNNAMED, _SHEET = 240, 24, 60
@@ -34,24 +32,6 @@ _COLUMNS = {
     "overlap": "overlap",
     "runner_up": "runner-up",
 }
-
-
-def describe(result: Deconvolution) -> dict[str, float | int | None]:
-    """What was learnt from a run, in the units of its file."""
-    noise, shape = result.calibration.noise, result.calibration.shape
-    seconds = HALF_HEIGHT_WIDTH * shape.widths * 60 * np.median(np.diff(result.minutes))
-    return {
-        "scans": len(result.minutes),
-        "compounds": len(result.compounds),
-        "first_width_seconds": round(seconds[0], 2),
-        "last_width_seconds": round(seconds[-1], 2),
-        "asymmetry": round(np.exp(np.median(shape.usual[:, 1])), 2),
-        "skew_scans": round(result.calibration.skew * np.ptp(result.spectra.columns), 2),
-        "gain": noise.gain,
-        "shape_error": round(noise.error, 3),
-        "threshold": noise.threshold,
-        "ceiling": noise.ceiling if np.isfinite(noise.ceiling) else None,
-    }
 
 
 def build_report(analysis: Analysis) -> Page:
@@ -210,7 +190,7 @@ def _fit(page: Page, analysis: Analysis, run: int) -> None:
         "count; how far peaks stray from their fitted shape; and the lowest and highest readings."
     )
     names = pd.Index([result.name for result in analysis.runs], name="run")
-    table = pd.DataFrame([describe(result) for result in analysis.runs], names)
+    table = pd.DataFrame([result.summary() for result in analysis.runs], names)
     page.table(table.rename(columns=lambda name: name.replace("_", " ")))
     if (ladder := analysis.ladder) is not None:
         page.text(f"The retention index ladder ({ladder.kind}):")

@@ -77,6 +77,8 @@ def simulate(
     ----------
     spectra
         A row for each compound and a column for each m/z, or a number of random ones.
+    n_scans
+        The length of the run, at 0.3 seconds a scan.
     apexes, areas
         In scans, and in intensity summed over scans and ions. By default they are random.
     width
@@ -85,10 +87,19 @@ def simulate(
         From -1 to 1; negative for fronting.
     bleed
         The background's total intensity at the end of the run.
+    gain
+        The intensity of one count.
     threshold, ceiling
         Lower readings are recorded as zero, and higher ones as the ceiling.
     skew
         The delay, in scans, of the highest mass against the lowest.
+    name, seed
+        The run's name, and the seed of all that is random.
+
+    Returns
+    -------
+    Simulation
+        The run, with its true compounds and spectra.
     """
     rng = np.random.default_rng([seed, 1])
     table = random_spectra(spectra, seed) if isinstance(spectra, int) else spectra

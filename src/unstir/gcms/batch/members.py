@@ -1,24 +1,23 @@
-"""The runs of a batch: name them, and work through them here or on a cluster."""
+"""The runs of a batch: work through them here or on a cluster."""
 
 import logging
-from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from unstir.engine.parallel.blocks import thread_count, tracker, use_threads
-from unstir.errors import InputError, left_out_if_bad
+from unstir.errors import InputError
 from unstir.gcms.compounds.deconvolution import Deconvolution, deconvolve
-from unstir.gcms.reading.formats import read_run, sample_name
+from unstir.gcms.reading.formats import read_run
 from unstir.gcms.reading.run import Run
 from unstir.io.resume import map_resumably
+from unstir.io.samples import Samples
 
 log = logging.getLogger(__name__)
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-Source: TypeAlias = Run | str | Path
 
 _MOST_AT_ONCE = 4  # runs in memory
 _HERE = object()  # on a cluster's worker it arrives as a copy
@@ -36,35 +35,9 @@ class Injection(NamedTuple):
         return run.named(self.name)
 
 
-def injections_of(
-    runs: Source | Sequence[Source], blanks: Source | Sequence[Source]
-) -> list[Injection]:
-    """Samples, then blanks. A blank that a wildcard also gave as a run is only a blank."""
-
-    def distinct(given: Source | Sequence[Source]) -> dict[object, Run | Path]:
-        listed = [given] if isinstance(given, Run | str | Path) else given
-        # Absolute, as a worker has another working folder.
-        sources = (x if isinstance(x, Run) else Path(x).absolute() for x in listed)
-        return {id(x) if isinstance(x, Run) else x.resolve(): x for x in sources}
-
-    empty = distinct(blanks)
-    samples = [source for key, source in distinct(runs).items() if key not in empty]
-    if not samples:
-        raise InputError("Give at least one run that is not a blank.")
-    sources = [*samples, *empty.values()]
-    names = _distinct_names(sources)
-    return [Injection(x, names[i], i >= len(samples)) for i, x in enumerate(sources)]
-
-
-def _distinct_names(sources: list[Run | Path]) -> list[str]:
-    """Files of one name are told apart by their folders, or else by a number."""
-    names = [x.name if isinstance(x, Run) else sample_name(x) for x in sources]
-    counts = Counter(names)
-    for i, source in enumerate(sources):
-        if counts[names[i]] > 1 and not isinstance(source, Run):
-            names[i] = f"{source.parent.name}/{names[i]}"
-    counts = Counter(names)
-    return [f"{name} ({i + 1})" if counts[name] > 1 else name for i, name in enumerate(names)]
+def injections_of(samples: Samples) -> list[Injection]:
+    roles = samples.sheet["role"]
+    return [Injection(x, name, roles[name] == "blank") for name, x in samples.sources.items()]
 
 
 def map_runs(
@@ -93,21 +66,27 @@ def _within_a_run(
         tracker.reset(token)
 
 
-def deconvolve_all(injections: list[Injection]) -> dict[str, Deconvolution]:
-    """By name. One bad sample among several is left out; a bad blank would change the flags."""
+def deconvolve_all(samples: Samples) -> tuple[Samples, list[Deconvolution]]:
+    """One bad sample among several is left out; a bad blank would change the flags."""
+    injections = injections_of(samples)
     n_samples = sum(not injection.is_blank for injection in injections)
     ordered = sorted(injections, key=lambda injection: not injection.is_blank)  # to fail early
-    results = map_runs(_attempt, n_samples > 1, ordered, "Deconvolving the runs")
-    found = {result.name: result for result in results if result is not None}
-    if not any(x.name in found for x in injections if not x.is_blank):
-        raise InputError("None of the runs could be read.")
-    return found
+    outcomes = map_runs(_attempt, n_samples > 1, ordered, "Deconvolving the runs")
+    found = dict(zip((injection.name for injection in ordered), outcomes, strict=True))
+    causes = {name: cause for name in samples.names if isinstance(cause := found[name], str)}
+    if len(causes) == n_samples:
+        raise InputError(f"None of the runs could be read. {next(iter(causes.values()))}")
+    results = [x for name in samples.names if not isinstance(x := found[name], str)]
+    return samples.without(causes), results
 
 
-def _attempt(has_others: bool, injection: Injection) -> Deconvolution | None:
-    has_others &= not injection.is_blank
-    with left_out_if_bad(f"The run {injection.name}", has_others=has_others):
+def _attempt(has_others: bool, injection: Injection) -> Deconvolution | str:
+    """The run's compounds, or why it cannot be used."""
+    try:
         result = deconvolve(injection.read())
-        log.info("%s: %d compounds.", result.name, len(result.compounds))
-        return result
-    return None
+    except InputError as error:
+        if injection.is_blank or not has_others:
+            raise
+        return str(error)
+    log.info("%s: %d compounds.", result.name, len(result.compounds))
+    return result

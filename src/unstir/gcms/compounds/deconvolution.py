@@ -18,6 +18,7 @@ from unstir.gcms.calibration.windows import Calibration, cut_windows
 from unstir.gcms.compounds.patches import gather
 from unstir.gcms.compounds.pieces import by_window, find_pieces, without_repeats
 from unstir.gcms.compounds.quantify import Compound, WindowResult, quantify
+from unstir.gcms.peaks.shapes import HALF_HEIGHT_WIDTH
 from unstir.gcms.reading.formats import read_run
 from unstir.gcms.reading.run import SCANS_PER_BLOCK, Run
 
@@ -68,9 +69,37 @@ class Deconvolution:
         """The total ion signal that the fit leaves over."""
         return np.asarray(self.total_ion - self.background - self.profiles.sum(axis=0))
 
+    def summary(self) -> dict[str, float | int | None]:
+        """What was learnt from the run, in the units of its file."""
+        noise, shape = self.calibration.noise, self.calibration.shape
+        seconds = HALF_HEIGHT_WIDTH * shape.widths * 60 * np.median(np.diff(self.minutes))
+        return {
+            "scans": len(self.minutes),
+            "compounds": len(self.compounds),
+            "first_width_seconds": round(seconds[0], 2),
+            "last_width_seconds": round(seconds[-1], 2),
+            "asymmetry": round(np.exp(np.median(shape.usual[:, 1])), 2),
+            "skew_scans": round(self.calibration.skew * np.ptp(self.spectra.columns), 2),
+            "gain": noise.gain,
+            "shape_error": round(noise.error, 3),
+            "threshold": noise.threshold,
+            "ceiling": noise.ceiling if np.isfinite(noise.ceiling) else None,
+        }
+
 
 def deconvolve(run: Run | str | Path) -> Deconvolution:
-    """Find the compounds of a run, or of the file that holds one. Nothing needs to be set."""
+    """Find the compounds of one run. Nothing needs to be set.
+
+    Parameters
+    ----------
+    run
+        A `Run`, or the file that holds one.
+
+    Returns
+    -------
+    Deconvolution
+        The compounds with their spectra and profiles, and the background.
+    """
     run = run if isinstance(run, Run) else read_run(run)
     if len(run.minutes) < _FEWEST_SCANS:
         raise InputError(

@@ -7,6 +7,7 @@ from unstir.gcms.reading.instrument_files import read_agilent, read_andi, read_j
 from unstir.gcms.reading.run import Run
 from unstir.gcms.reading.run_tables import read_scan_table
 from unstir.io.files import file_kind
+from unstir.io.samples import sample_name
 
 _READERS = {
     **dict.fromkeys((".cdf", ".nc", ".netcdf"), read_andi),
@@ -31,11 +32,3 @@ def read_run(path: str | Path) -> Run:
         raise InputError(f"{path} is in a format that unstir cannot read; export ANDI or mzML.")
     reader = read_agilent if path.is_dir() else _READERS.get(kind, read_scan_table)
     return reader(path).named(sample_name(path))
-
-
-def sample_name(path: Path) -> str:
-    """The name without its suffixes; an Agilent data file takes its folder's."""
-    path = path.absolute()
-    if file_kind(path) == ".ms" and file_kind(path.parent) == ".d":
-        path = path.parent
-    return path.name[: path.name.lower().rfind(file_kind(path))] or path.name

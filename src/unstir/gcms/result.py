@@ -1,0 +1,79 @@
+"""The compounds of a batch, and the files that hold them."""
+
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from unstir.engine.arrays import Array
+from unstir.gcms.compounds.deconvolution import Deconvolution
+from unstir.gcms.identification.library import Library, write_msp
+from unstir.gcms.identification.retention import Ladder
+from unstir.io.samples import Samples
+from unstir.results import BySample, Result, Writer, table_writer
+
+if TYPE_CHECKING:
+    from unstir.report.page import Page
+
+
+@dataclass(frozen=True)
+class Analysis(Result):
+    """The compounds of a set of runs.
+
+    Attributes
+    ----------
+    compounds
+        A row for each compound, measured in the run where it is largest.
+    spectra
+        A row for each compound and a column for each m/z. Rows sum to 1.
+    areas, detected
+        Compounds by runs. Where `detected` is false, the area is from fitting the known spectrum.
+    candidates
+        The best library entries for each compound; None without a library.
+    runs
+        Each run's own deconvolution; its `compounds` keep their own row names.
+    members : (n_compounds, n_runs)
+        Each compound's row in each run's deconvolution, or -1.
+    samples
+        The runs' names, files and sheet, which has each one's `role`.
+    """
+
+    command = "gcms"
+
+    compounds: pd.DataFrame
+    spectra: pd.DataFrame
+    areas: pd.DataFrame
+    detected: pd.DataFrame
+    candidates: pd.DataFrame | None
+    runs: list[Deconvolution]
+    members: Array
+    library: Library | None
+    ladder: Ladder | None
+    samples: Samples
+    chosen: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def left_out(self) -> list[str]:
+        """The names of the runs that could not be read."""
+        return list(self.samples.left_out)
+
+    def files(self) -> dict[str, Writer]:
+        tables = {
+            "compounds.csv": self.compounds.drop(columns="entry", errors="ignore"),
+            "spectra.csv": self.spectra.astype("float32"),
+            "areas.csv": self.areas,
+            "detected.csv": self.detected,
+        }
+        files = {name: table_writer(table) for name, table in tables.items()}
+        if self.candidates is not None:
+            files["candidates.csv"] = table_writer(self.candidates, index=False)
+        return files | {"spectra.msp": partial(write_msp, self.compounds, self.spectra)}
+
+    def by_sample(self) -> BySample:
+        return BySample(self.areas.T, "amount")
+
+    def report(self) -> "Page":
+        from unstir.gcms.report import build_report
+
+        return build_report(self)
