@@ -57,7 +57,7 @@ def test_a_slide_gives_the_local_result(client, tmp_path, on_disk):
 )
 def test_an_nmf_gives_the_local_result(client, monkeypatch, family, form):
     monkeypatch.setattr("unstir.engine.matrices.passes._SHARES", 2)
-    monkeypatch.setattr("unstir.models.nmf.weighted_rows._MOST_PLAIN", 0)
+    monkeypatch.setattr("unstir.models.nmf.data.weighted_rows._MOST_PLAIN", 0)
     if family == "gaussian":
         monkeypatch.setattr("unstir.engine.matrices.products._WORK_PER_BLOCK", 300_000)
     else:

@@ -40,10 +40,10 @@ def test_an_nmf_is_the_same_with_it(monkeypatch, shape, options, has_gaps):
             BestRankNMF(**options).fit(counts, W=start).components_ for start in (None, weights)
         ]
 
-    monkeypatch.setattr("unstir.models.nmf.residuals._MOST_KEPT", 0)
+    monkeypatch.setattr("unstir.models.nmf.rank.residuals._MOST_KEPT", 0)
     with use_threads(1):
         plain = fits()
-    monkeypatch.setattr("unstir.models.nmf.weighted_rows._MOST_PLAIN", 0)
+    monkeypatch.setattr("unstir.models.nmf.data.weighted_rows._MOST_PLAIN", 0)
     monkeypatch.setattr("unstir.engine.matrices.turned._BAND", 50)
     for packed, expected in zip(fits(), plain, strict=True):
         np.testing.assert_array_equal(packed, expected)

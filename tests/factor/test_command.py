@@ -14,6 +14,7 @@ from unstir import BestRankNMF, InputError
 from unstir.cli import main
 from unstir.factor import factorise, read_matrix, simulate
 from unstir.factor.reading import labelled, narrowed
+from unstir.results import read_by_sample
 
 SHARED = Path(__file__).parents[3] / "shared" / "data" / "factor"
 TRUTH = simulate(60, 50, 3)
@@ -49,6 +50,20 @@ def test_demo_recovers_what_it_simulated(tmp_path):
     assert table(tmp_path / "summary.csv")["lowest_stability"].min() > 0.99
     assert json.loads((tmp_path / "run.json").read_text())["chosen"]["family"] == "poisson"
     assert (tmp_path / "report.html").read_text().count("<img") == 4
+
+
+def test_python_writes_what_the_command_writes_with_the_rows_descriptions(tmp_path):
+    obs = pd.DataFrame({"donor": ["a", "b", None] * 20}, TRUTH.matrix.index)
+    data = anndata.AnnData(TRUTH.matrix.to_numpy(), obs.astype("category"))
+    data.write_h5ad(tmp_path / "m.h5ad")
+    assert run("factor", tmp_path / "m.h5ad", "-o", tmp_path / "command") == 0
+    (result := factorise(data)).write(tmp_path / "python")
+    for name in ("components.csv", "weights.csv", "summary.csv", "rows.csv"):
+        assert table(tmp_path / "python" / name).equals(table(tmp_path / "command" / name))
+    assert table(tmp_path / "python/rows.csv")["donor"].fillna("").tolist()[:3] == ["a", "b", ""]
+    samples, amounts = read_by_sample(tmp_path / "command")
+    assert (samples.names, amounts.unit) == (["m"], "amount")
+    np.testing.assert_allclose(amounts.abundance, result.weights)
 
 
 def test_options_and_awkward_names(tmp_path):

@@ -4,11 +4,11 @@ from scipy import sparse
 
 from unstir import BestRankNMF
 from unstir.engine.likelihood.families import Poisson
-from unstir.models.nmf.factors import Factors, unit_rows
-from unstir.models.nmf.leftover import leftover
-from unstir.models.nmf.observed import Observed
-from unstir.models.nmf.residuals import Residuals, ThinResiduals
-from unstir.models.nmf.weighted_rows import Rows
+from unstir.models.nmf.data.factors import Factors, unit_rows
+from unstir.models.nmf.data.observed import Observed
+from unstir.models.nmf.data.weighted_rows import Rows
+from unstir.models.nmf.rank.leftover import leftover
+from unstir.models.nmf.rank.residuals import Residuals, ThinResiduals
 
 
 def thin_counts(shape, rank, level, seed=0):

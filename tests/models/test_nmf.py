@@ -11,7 +11,7 @@ from unstir import BestRankNMF, InputError, use_threads
 from unstir.engine.likelihood.families import Poisson
 from unstir.engine.row_solver.rows import solve_rows
 from unstir.factor import simulate_spike_train
-from unstir.models.nmf.factors import unit_rows
+from unstir.models.nmf.data.factors import unit_rows
 
 
 def factors(rank=4, shape=(120, 80), seed=0, sparsity=0.5):

@@ -1,7 +1,5 @@
 """`unstir factor`."""
 
-import logging
-import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,10 +8,7 @@ import typer
 from unstir.cli.options import Output, Quiet, Scheduler, Seed, Threads
 
 if TYPE_CHECKING:
-    from unstir.factor import Factorisation
     from unstir.io.output import OutputFolder
-
-log = logging.getLogger(__name__)
 
 _CRITERIA = "a number, aic, bic, gic, ebic or mbic"
 
@@ -69,72 +64,35 @@ def factor(
     }
 
     from unstir.cli.job import running
-    from unstir.factor import factorise, read_matrix
-    from unstir.factor.reading import narrowed
-    from unstir.io.output import write_table
-    from unstir.io.tables import read_numbers
+    from unstir.factor import factorise
+    from unstir.factor.result import FILES
 
-    writes = ["components.csv", "weights.csv", "summary.csv"]
     with running(
         "factor",
         output,
-        writes=writes,
+        writes=FILES,
         inputs={"matrix": matrix, "fixed": fixed},
         settings=settings,
         threads=threads,
         quiet=quiet,
         scheduler=scheduler,
-    ) as run:
-        with run.stage("read"):
-            data = narrowed(read_matrix(matrix, layer=layer, row_names=row_names))
-            data = data.transposed() if transpose else data
-            known = None if fixed is None else read_numbers(fixed, header=True)
-        log.info("Read %d rows and %d columns.", *data.values.shape)
-        with run.stage("fit"), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "The fit was still improving")
-            result = factorise(
-                data,
-                fixed=known,
-                resamples=stability,
-                n_components=rank,
-                max_components=max_rank,
-                family=family,
-                link=link,
-                penalty_w=_price(penalty_w),
-                penalty_h=_price(penalty_h),
-                random_state=seed,
-            )
-        run.chosen.update(_chosen(result))
-        with run.stage("write"):
-            tables = result.components, result.weights, result.summary
-            for name, table in zip(writes, tables, strict=True):
-                write_table(table, run.folder.file(name))
-        with run.stage("report"):
-            from unstir.factor.report import build_report  # once the fit has freed its memory
-
-            page = build_report(result, matrix.name)
-        run.finish(page)
-
-
-def _chosen(result: "Factorisation") -> dict[str, object]:
-    """What the fit settled on, with a warning where it was cut short."""
-    model = result.model
-    if not model.converged_:
-        log.warning("The fit was still improving after %d sweeps.", model.max_iter)
-    if model.n_components is None and model.n_components_ == model.max_components:
-        log.warning("The rank reached --max-rank, so there may be more components.")
-    return {
-        "rank": model.n_components_,
-        "family": model.family_,
-        "dispersion": model.dispersion_,
-        "objective": model.objective_,
-        "objective_by_rank": result.ranks.to_dict(),
-        "component_penalty": model.component_penalty_,
-        "penalty_w": model.penalty_w_,
-        "penalty_h": model.penalty_h_,
-        "sweeps": model.n_iter_,
-        "converged": model.converged_,
-    }
+    ) as job:
+        result = factorise(
+            matrix,
+            fixed=fixed,
+            layer=layer,
+            transpose=transpose,
+            row_names=row_names,
+            resamples=stability,
+            n_components=rank,
+            max_components=max_rank,
+            family=family,
+            link=link,
+            penalty_w=_price(penalty_w),
+            penalty_h=_price(penalty_h),
+            random_state=seed,
+        )
+        job.publish(result)
 
 
 def _price(text: str) -> str | float:

@@ -3,8 +3,9 @@
 from importlib import import_module
 from typing import Any
 
-from unstir.factor.analysis import Factorisation, factorise
+from unstir.factor.analysis import factorise
 from unstir.factor.reading import Labelled, read_matrix
+from unstir.factor.result import Factorisation
 from unstir.factor.simulation import simulate, simulate_spike_train
 
 __all__ = [

@@ -1,88 +1,97 @@
 """Factorise a labelled matrix, and gather what is needed to judge the result."""
 
 import logging
-from dataclasses import dataclass
+import os
+import warnings
 from itertools import count, islice
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import optimize
 from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
 
-from unstir.engine.arrays import Array, dense
+from unstir.engine.arrays import Array
 from unstir.engine.parallel.blocks import map_items, use_threads
 from unstir.errors import listing
 from unstir.factor.known import aligned, known_values
-from unstir.factor.reading import Labelled, labelled
+from unstir.factor.reading import Labelled, labelled, narrowed, read_matrix
+from unstir.factor.result import Factorisation
+from unstir.io.samples import Samples
+from unstir.io.tables import read_numbers
+from unstir.models.nmf.data.matrices import gaps_in, is_finite, stored
 from unstir.models.nmf.estimator import BestRankNMF
-from unstir.models.nmf.matrices import gaps_in, is_finite, stored
+from unstir.results import recorded, stage
 
 log = logging.getLogger(__name__)
 
 _PRESENT = 0.05  # of a row's signal
 
 
-@dataclass(frozen=True)
-class Factorisation:
-    """The result of `factorise`.
-
-    Attributes
-    ----------
-    components, weights
-        H and W. A row or column with no value at all has NaN.
-    summary
-        By component: its share of the signal, the share of rows of which it makes up over 5%, its
-        worth in multiples of a component's price and, if asked for, its stability.
-    ranks
-        The objective at the chosen rank and its neighbours.
-    """
-
-    matrix: Labelled
-    model: BestRankNMF
-    components: pd.DataFrame
-    weights: pd.DataFrame
-    summary: pd.DataFrame
-    ranks: pd.Series
-
-    def residuals(
-        self, rows: Array | slice = slice(None), columns: Array | slice = slice(None)
-    ) -> tuple[Array, Array]:
-        """Some entries' fitted means, and their residuals in standard deviations of the noise."""
-        model = self.model
-        mean = model.noise_.mean_of(self.weights.to_numpy()[rows] @ model.components_[:, columns])
-        spread = np.sqrt(model.variance(mean))
-        values = dense(self.matrix.values[rows][:, columns])
-        return mean, (values - mean) / np.where(spread > 0, spread, np.nan)
-
-
+@recorded
 def factorise(
     data: Any,
     *,
-    fixed: pd.DataFrame | None = None,
+    fixed: pd.DataFrame | str | os.PathLike[str] | None = None,
     layer: str | None = None,
+    transpose: bool = False,
+    row_names: bool | None = None,
     resamples: int = 0,
     **options: Any,
 ) -> Factorisation:
-    """Find the components of a data frame, AnnData or matrix whose rows are mixtures.
+    """Find the components of a matrix whose rows are mixtures.
 
     Parameters
     ----------
+    data
+        A file, a data frame, an AnnData, a dense or sparse matrix, or the result of `read_matrix`.
     fixed
         Known components, one a row or one a column, with the data's column names in any order.
     layer
         The AnnData layer to use in place of X.
+    transpose
+        Whether the mixtures are the columns of `data`.
+    row_names
+        Whether the first column of a table's file holds names.
     resamples
         Refit on this many bootstrap samples of the rows, to measure each component's stability.
     **options
         Those of `BestRankNMF`.
+
+    Returns
+    -------
+    Factorisation
+        The components, each row's weights and the evidence. Its `write` saves the command's files.
     """
+    samples = Samples.of([data])
     with use_threads():
-        matrix, model = labelled(data, layer), BestRankNMF(**options)
-        empty_rows, empty_columns = _unmeasured(matrix)
-        if fixed is not None:
-            fixed = aligned(fixed, matrix.columns)
-            model.set_params(fixed_components=known_values(fixed, empty_columns))
+        with stage("read"):
+            if isinstance(data, str | os.PathLike):
+                matrix = narrowed(read_matrix(Path(data), layer=layer, row_names=row_names))
+            else:
+                matrix = labelled(data, layer)
+            matrix = matrix.transposed() if transpose else matrix
+            if isinstance(fixed, str | os.PathLike):
+                fixed = read_numbers(Path(fixed), header=True)
+        log.info("Read %d rows and %d columns.", *matrix.values.shape)
+        with stage("fit"):
+            return _fitted(matrix, samples, BestRankNMF(**options), fixed, resamples)
+
+
+def _fitted(
+    matrix: Labelled,
+    samples: Samples,
+    model: BestRankNMF,
+    fixed: pd.DataFrame | None,
+    resamples: int,
+) -> Factorisation:
+    empty_rows, empty_columns = _unmeasured(matrix)
+    if fixed is not None:
+        fixed = aligned(fixed, matrix.columns)
+        model.set_params(fixed_components=known_values(fixed, empty_columns))
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         weights = model.fit_transform(matrix.values)
         rank = model.n_components_
         log.info("Found %d component%s under %s noise.", rank, "s" * (rank > 1), model.family_)
@@ -94,14 +103,37 @@ def factorise(
             summary["stability"] = cosines.mean(axis=0)
             summary["lowest_stability"] = cosines.min(axis=0)
     weights[empty_rows] = np.nan
+    ranks = pd.Series(evidence.objectives, pd.Index(evidence.ranks, name="rank"), name="objective")
     return Factorisation(
         matrix,
         model,
         pd.DataFrame(np.where(empty_columns, np.nan, model.components_), names, matrix.columns),
         pd.DataFrame(weights, matrix.rows, names),
         summary,
-        pd.Series(evidence.objectives, pd.Index(evidence.ranks, name="rank"), name="objective"),
+        ranks,
+        samples,
+        _chosen(model, ranks),
     )
+
+
+def _chosen(model: BestRankNMF, ranks: pd.Series) -> dict[str, Any]:
+    """What the fit settled on, with a warning where it was cut short."""
+    if not model.converged_:
+        log.warning("The fit was still improving after %d sweeps.", model.max_iter)
+    if model.n_components is None and model.n_components_ == model.max_components:
+        log.warning("The rank reached --max-rank, so there may be more components.")
+    return {
+        "rank": model.n_components_,
+        "family": model.family_,
+        "dispersion": model.dispersion_,
+        "objective": model.objective_,
+        "objective_by_rank": ranks.to_dict(),
+        "component_penalty": model.component_penalty_,
+        "penalty_w": model.penalty_w_,
+        "penalty_h": model.penalty_h_,
+        "sweeps": model.n_iter_,
+        "converged": model.converged_,
+    }
 
 
 def _names(known: list[str], rank: int) -> pd.Index:

@@ -7,7 +7,7 @@ from matplotlib.ticker import MaxNLocator, NullFormatter
 
 from unstir.engine.arrays import Array
 from unstir.engine.matrices.passes import evenly_spaced
-from unstir.factor.analysis import Factorisation
+from unstir.factor.result import Factorisation
 from unstir.io.numbers import looks_numeric
 from unstir.report.style import ACCENT, CONTRAST, MUTED, axes_or_new, plain
 
@@ -47,7 +47,22 @@ def _tallest(values: Array, most: int) -> tuple[Array, Array]:
 
 
 def plot_component(result: Factorisation, name: str, ax: Axes | None = None) -> Axes:
-    """One row of H: a curve over numeric column names, else a bar for each column."""
+    """One row of H: a curve over numeric column names, else a bar for each column.
+
+    Parameters
+    ----------
+    result
+        That of `factorise`.
+    name
+        The component.
+    ax
+        The axes to draw on; by default new ones.
+
+    Returns
+    -------
+    Axes
+        Those drawn on.
+    """
     ax = axes_or_new(ax, (6, 2))
     place, columns = list(result.components.index).index(name), result.components.columns
     values = result.components.iloc[place].to_numpy()
@@ -67,7 +82,20 @@ def plot_component(result: Factorisation, name: str, ax: Axes | None = None) -> 
 
 
 def plot_weights(result: Factorisation, ax: Axes | None = None) -> Axes:
-    """W in the input's order, each component over its largest weight."""
+    """W in the input's order, each component over its largest weight.
+
+    Parameters
+    ----------
+    result
+        That of `factorise`.
+    ax
+        The axes to draw on; by default new ones.
+
+    Returns
+    -------
+    Axes
+        Those drawn on.
+    """
     ax = axes_or_new(ax, (9, 3))
     weights = result.weights.iloc[evenly_spaced(len(result.weights), MOST_ROWS)]
     largest = weights.max().to_numpy()
@@ -87,7 +115,20 @@ def plot_weights(result: Factorisation, ax: Axes | None = None) -> Axes:
 
 
 def plot_rank(result: Factorisation, ax: Axes | None = None) -> Axes:
-    """The objective at the ranks around the chosen one."""
+    """The objective at the ranks around the chosen one.
+
+    Parameters
+    ----------
+    result
+        That of `factorise`.
+    ax
+        The axes to draw on; by default new ones.
+
+    Returns
+    -------
+    Axes
+        Those drawn on.
+    """
     ax = axes_or_new(ax)
     rank = result.model.n_components_
     excess = (result.ranks - result.ranks[rank]) / (result.model.component_penalty_ or 1)
@@ -102,7 +143,20 @@ def plot_rank(result: Factorisation, ax: Axes | None = None) -> Axes:
 
 
 def plot_worth(result: Factorisation, ax: Axes | None = None) -> Axes:
-    """What the fit loses without each component, against the price of one."""
+    """What the fit loses without each component, against the price of one.
+
+    Parameters
+    ----------
+    result
+        That of `factorise`.
+    ax
+        The axes to draw on; by default new ones.
+
+    Returns
+    -------
+    Axes
+        Those drawn on.
+    """
     ax = axes_or_new(ax)
     worth = result.summary["worth"].fillna(0).clip(lower=0.1)
     ax.bar(np.arange(len(worth)), worth, color=ACCENT, log=True)

@@ -18,8 +18,8 @@ from unstir.io.files import file_kind, read_bytes, reading
 from unstir.io.frames import counted
 from unstir.io.matrix_market import has_10x_names, read_10x, read_market
 from unstir.io.on_disk import RowsOnDisk
-from unstir.models.nmf.limits import check_shape
-from unstir.models.nmf.matrices import (
+from unstir.models.nmf.data.limits import check_shape
+from unstir.models.nmf.data.matrices import (
     by_chunks,
     canonical,
     stored,
@@ -30,11 +30,12 @@ from unstir.models.nmf.matrices import (
 
 
 class Labelled(NamedTuple):
-    """A dense or sparse matrix, and the names along it."""
+    """A dense or sparse matrix, the names along it, and any columns that describe the rows."""
 
     values: Matrix
     rows: pd.Index
     columns: pd.Index
+    described: pd.DataFrame | None = None
 
     def transposed(self) -> "Labelled":
         return Labelled(transposed(canonical(self.values)), self.columns, self.rows)
@@ -42,13 +43,14 @@ class Labelled(NamedTuple):
 
 def labelled(data: Any, layer: str | None = None, source: object = "The matrix") -> Labelled:
     """From a data frame, AnnData, or any matrix, whose rows and columns are then counted from 1."""
-    rows = columns = None
+    rows = columns = described = None
     if hasattr(data, "layers") and not isinstance(data, pd.DataFrame):
-        data, rows, columns = _layer_of(data, layer, source), data.obs.index, data.var.index
+        rows, columns, described = data.obs.index, data.var.index, data.obs
+        data = _layer_of(data, layer, source)
     elif layer is not None:
         raise InputError(f"{source} has no layers; only AnnData does.")
     elif isinstance(data, Labelled):
-        data, rows, columns = data
+        data, rows, columns, described = data
     elif isinstance(data, pd.DataFrame):
         is_number = data.dtypes.map(pd.api.types.is_numeric_dtype).to_numpy(bool)
         if not is_number.all():
@@ -64,7 +66,7 @@ def labelled(data: Any, layer: str | None = None, source: object = "The matrix")
         )
     if rows is None:
         rows, columns = map(counted, values.shape)
-    matrix = Labelled(canonical(values), rows, columns)
+    matrix = Labelled(canonical(values), rows, columns, described)
     _refuse_infinite(matrix, source)
     return matrix
 
@@ -104,8 +106,20 @@ def read_matrix(
 ) -> Labelled:
     """Read a table (text, Excel, parquet), .npy, Matrix Market or .h5ad.
 
-    `row_names` says whether a table's first column holds names. By default it does if it is text,
-    has no heading, or is plainly a count or an axis such as time.
+    Parameters
+    ----------
+    path
+        The file.
+    layer
+        The layer of an .h5ad file to use in place of X.
+    row_names
+        Whether a table's first column holds names. By default it does if it is text, has no
+        heading, or is plainly a count or an axis such as time.
+
+    Returns
+    -------
+    Labelled
+        The `values`, the names of the `rows` and `columns`, and what `described` the rows.
     """
     path = Path(path)
     kind = file_kind(path)

@@ -4,7 +4,7 @@ import numpy as np
 
 from unstir.engine.matrices.passes import evenly_spaced
 from unstir.factor import plots
-from unstir.factor.analysis import Factorisation
+from unstir.factor.result import Factorisation
 from unstir.report.page import Page
 from unstir.report.style import panels, plain
 
@@ -21,7 +21,8 @@ _NOISES = {
 }
 
 
-def build_report(result: Factorisation, name: str) -> Page:
+def build_report(result: Factorisation) -> Page:
+    name = result.samples.paths[0].name if result.samples.paths else "the matrix"
     model, (n_rows, n_columns) = result.model, result.matrix.values.shape
     rank = model.n_components_
     page = Page(

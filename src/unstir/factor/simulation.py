@@ -19,7 +19,22 @@ class Mixtures(NamedTuple):
 def simulate(
     n_samples: int = 150, n_channels: int = 240, rank: int = 5, *, seed: int = 0
 ) -> Mixtures:
-    """Photon counts of mixed spectra. Each spectrum is a few bands; each sample lacks some."""
+    """Photon counts of mixed spectra. Each spectrum is a few bands; each sample lacks some.
+
+    Parameters
+    ----------
+    n_samples, n_channels
+        The matrix's rows and columns.
+    rank
+        The number of spectra.
+    seed
+        Of the random draws.
+
+    Returns
+    -------
+    Mixtures
+        The `matrix`, with its true `weights` and `components`.
+    """
     rng = np.random.default_rng(seed)
     place = np.linspace(0, 1, n_channels)[:, None, None]
     centres, widths = rng.random((rank, 6)), rng.uniform(0.008, 0.04, (rank, 6))
@@ -49,7 +64,22 @@ class SpikeTrain(NamedTuple):
 def simulate_spike_train(
     n_scans: int = 100, n_peaks: int = 10, n_channels: int = 100, *, seed: int = 0
 ) -> SpikeTrain:
-    """Gaussian peaks 2.5 scans wide, of median height 10,000, each with a sparse spectrum."""
+    """Gaussian peaks 2.5 scans wide, of median height 10,000, each with a sparse spectrum.
+
+    Parameters
+    ----------
+    n_scans, n_channels
+        The matrix's rows and columns.
+    n_peaks
+        Each has its apex at another scan.
+    seed
+        Of the random draws.
+
+    Returns
+    -------
+    SpikeTrain
+        The `counts`, the `shapes` of a peak at every scan, and the true `apexes` and `spectra`.
+    """
     rng = np.random.default_rng(seed)
     scans = np.arange(n_scans)
     shapes = np.exp(-0.5 * ((scans[:, None] - scans) / 2.5) ** 2)

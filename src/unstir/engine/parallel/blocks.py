@@ -45,6 +45,16 @@ def use_threads(count: int | None = None) -> Iterator[None]:
 
     BLAS is held to one thread meanwhile: its sums depend on its thread count, and its threads
     would compete with the blocks. Every fit runs inside this context.
+
+    Parameters
+    ----------
+    count
+        The most threads that work at once. No result depends on it.
+
+    Yields
+    ------
+    None
+        The earlier number is back when the `with` block ends.
     """
     if count is not None and count < 1:
         raise InputError(f"The number of threads must be at least 1, not {count}.")

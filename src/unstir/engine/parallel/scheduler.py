@@ -81,6 +81,16 @@ def use_scheduler(scheduler: Any) -> Iterator[None]:
     """Run large passes on a Dask cluster, given by its client or its scheduler's address.
 
     The workers need this version of unstir, and the input files under the same paths.
+
+    Parameters
+    ----------
+    scheduler
+        A `distributed.Client`, an address such as "tcp://host:8786", or None for no cluster.
+
+    Yields
+    ------
+    None
+        A client that was opened here is closed when the `with` block ends.
     """
     if scheduler is None:
         yield

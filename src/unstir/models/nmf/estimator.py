@@ -19,17 +19,17 @@ from unstir.engine.parallel.scheduler import inputs_unchanged
 from unstir.engine.row_solver.criteria import price
 from unstir.engine.row_solver.rows import BestSubset
 from unstir.errors import InputError
-from unstir.models.nmf.descent import Objective
-from unstir.models.nmf.evidence import Evidence, weigh
-from unstir.models.nmf.factors import Factors, unit_rows
-from unstir.models.nmf.limits import MOST_COMPONENTS, MOST_MADE_DENSE, check_shape
-from unstir.models.nmf.matrices import by_chunks, mapped, stored, unmasked
-from unstir.models.nmf.noise import NoiseChoice
-from unstir.models.nmf.observed import Observed
-from unstir.models.nmf.price import RankPrice
-from unstir.models.nmf.search import Search
-from unstir.models.nmf.start import given_start
-from unstir.models.nmf.weighted_rows import Rows, rows_of
+from unstir.models.nmf.data.factors import Factors, unit_rows
+from unstir.models.nmf.data.limits import MOST_COMPONENTS, MOST_MADE_DENSE, check_shape
+from unstir.models.nmf.data.matrices import by_chunks, mapped, stored, unmasked
+from unstir.models.nmf.data.observed import Observed
+from unstir.models.nmf.data.weighted_rows import Rows, rows_of
+from unstir.models.nmf.fit.descent import Objective
+from unstir.models.nmf.fit.noise import NoiseChoice
+from unstir.models.nmf.fit.start import given_start
+from unstir.models.nmf.rank.evidence import Evidence, weigh
+from unstir.models.nmf.rank.price import RankPrice
+from unstir.models.nmf.rank.search import Search
 
 _MOST_NEGATIVE = 0.3  # share of the sum of squares; noise around zero alone would hold a half
 _MOST_AFRESH = 100_000  # entries; up to here W is found just as `transform` finds it

@@ -14,7 +14,7 @@ from unstir.engine.matrices.turned import turned
 from unstir.engine.parallel.blocks import even_blocks
 from unstir.engine.row_solver.rows import RowFit, solve_rows, weights_in
 from unstir.errors import InputError
-from unstir.models.nmf.matrices import (
+from unstir.models.nmf.data.matrices import (
     BLOCK_ENTRIES,
     canonical,
     gaps_in,

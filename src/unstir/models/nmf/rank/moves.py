@@ -5,10 +5,13 @@ from scipy import optimize
 
 from unstir.engine.arrays import Array
 from unstir.engine.likelihood.families import Family
-from unstir.models.nmf.factors import Factors
-from unstir.models.nmf.leftover import Leftover
-from unstir.models.nmf.observed import Observed
-from unstir.models.nmf.start import larger_halves
+from unstir.models.nmf.data.factors import Factors
+from unstir.models.nmf.data.observed import Observed
+from unstir.models.nmf.fit.start import larger_halves
+from unstir.models.nmf.rank.leftover import Leftover
+
+_FLOOR = 0.02  # of a new part's mean, so that no entry starts at its bound
+_TILT = 0.5  # the most by which a split changes an entry, as a share
 
 
 def added(
@@ -16,7 +19,7 @@ def added(
 ) -> Factors:
     """New parts, as yet unused, along the directions in which the residuals are largest."""
     _, right = larger_halves(leftover.left[:, :count], leftover.right[:, :count])
-    parts = (right + 0.02 * right.mean(axis=0)).T / observed.scales(noise.power)[1]
+    parts = (right + _FLOOR * right.mean(axis=0)).T / observed.scales(noise.power)[1]
     weights = np.zeros((observed.shape[0], count))
     return Factors(np.hstack([factors.weights, weights]), np.vstack([factors.parts, parts]))
 
@@ -33,7 +36,7 @@ def split(factors: Factors, leftover: Leftover, n_fixed: int) -> Factors:
         / np.sqrt(row_shares.sum(axis=0) * column_shares.sum(axis=0) + 1e-30)
     )
     chosen = int(overlap.argmax())
-    tilt = 0.5 * np.tanh(right / (np.sqrt(np.mean(right**2)) + 1e-30))
+    tilt = _TILT * np.tanh(right / (np.sqrt(np.mean(right**2)) + 1e-30))
     weights = np.hstack([weights, weights[:, [chosen]] / 2])
     parts = np.vstack([parts, parts[chosen] * (1 + tilt)])
     weights[:, chosen] /= 2

@@ -10,12 +10,15 @@ from unstir.engine.arrays import Array
 from unstir.engine.likelihood.families import Family
 from unstir.engine.matrices.products import leading_directions
 from unstir.engine.parallel.blocks import map_items
-from unstir.models.nmf.factors import Factors
-from unstir.models.nmf.matrices import BLOCK_ENTRIES
-from unstir.models.nmf.observed import Observed
-from unstir.models.nmf.residuals import Residuals, ThinResiduals, residuals_of
+from unstir.models.nmf.data.factors import Factors
+from unstir.models.nmf.data.matrices import BLOCK_ENTRIES
+from unstir.models.nmf.data.observed import Observed
+from unstir.models.nmf.rank.residuals import Residuals, ThinResiduals, residuals_of
 
 _NO_FLOOR = 8  # the median energy over the lowest sixth's; independent noise gives up to 3.5
+_SHORTEST = 16  # rows along which a correlation can be measured
+_SMOOTHED = 0.1  # correlation of neighbours, beyond three standard errors, that means smoothing
+_FADED, _MOST_LAGS = 0.02, 40  # where the sum of correlations ends; further terms are noise
 _MOST_SQUARED = 512  # columns; with fewer, one pass for the Gram matrix beats a pass for each step
 
 
@@ -101,7 +104,7 @@ def _rest(residuals: Array, left: Array, right: Array) -> Array:
     Noise smoothed down a few rows has few directions, and no floor under its singular values.
     """
     n_rows, n_columns = residuals.shape
-    if 16 <= n_rows <= min(8 * left.shape[1], n_columns // 2):
+    if _SHORTEST <= n_rows <= min(8 * left.shape[1], n_columns // 2):
         energies = np.linalg.eigvalsh(residuals.astype(float) @ residuals.T)
         if energies[n_rows // 2] > _NO_FLOOR * max(energies[n_rows // 6], 1e-12 * energies[-1]):
             left, right = left[:, : n_rows // 8], right[:, : n_rows // 8]
@@ -119,9 +122,11 @@ def _span(residuals: Array, rest: Array) -> float:
         product = np.einsum("ij,ij->", values[lag:], values[:-lag])
         return float(product / (np.einsum("ij,ij->", values, values) + 1e-30))
 
-    if len(rest) < 16 or (nearest := correlation(rest, 1)) < 0.1 + 3 / np.sqrt(rest.size):
+    if len(rest) < _SHORTEST or (nearest := correlation(rest, 1)) < _SMOOTHED + 3 / np.sqrt(
+        rest.size
+    ):
         return 1.0
-    lags = (correlation(residuals, lag) for lag in range(1, min(len(rest) // 4, 40)))
+    lags = (correlation(residuals, lag) for lag in range(1, min(len(rest) // 4, _MOST_LAGS)))
     return min(
-        1 + 2 * sum(takewhile(lambda value: value > 0.02, lags)), (1 + nearest) / (1 - nearest)
+        1 + 2 * sum(takewhile(lambda value: value > _FADED, lags)), (1 + nearest) / (1 - nearest)
     )

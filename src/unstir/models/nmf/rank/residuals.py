@@ -12,10 +12,10 @@ from unstir.engine.likelihood.families import Family
 from unstir.engine.matrices.passes import stored_rows
 from unstir.engine.matrices.products import precision, times
 from unstir.engine.parallel.blocks import even_blocks, map_items
-from unstir.models.nmf.factors import Factors
-from unstir.models.nmf.matrices import BLOCK_ENTRIES, with_entries
-from unstir.models.nmf.noise import steadied
-from unstir.models.nmf.observed import Observed
+from unstir.models.nmf.data.factors import Factors
+from unstir.models.nmf.data.matrices import BLOCK_ENTRIES, with_entries
+from unstir.models.nmf.data.observed import Observed
+from unstir.models.nmf.fit.noise import steadied
 
 _MOST_KEPT = 1 << 23
 _LARGEST = 6.0  # standard deviations; one wild entry is no component

@@ -17,13 +17,14 @@ from unstir.engine.likelihood.families import (
     QuasiPoisson,
 )
 from unstir.engine.matrices.passes import evenly_spaced
-from unstir.models.nmf.factors import Factors
-from unstir.models.nmf.observed import Observed
+from unstir.models.nmf.data.factors import Factors
+from unstir.models.nmf.data.observed import Observed
 
 _SAMPLE_ENTRIES = 1 << 17
 _LEAST_NOISE = 1e-3  # of the signal; exact data would else reward fitting the solver's own error
 _LEAST_MEAN = 0.02  # of an entry's typical size
 _LEAD = 0.01  # in score per entry, that a family needs over those listed before it
+_OVERFITTED = 0.5  # least dispersion that overfitting explains; lower, counts have a gain
 
 
 def steadied(mean: Array, row_level: Array, column_level: Array) -> Array:
@@ -89,7 +90,11 @@ class NoiseChoice:
         best, best_score = self.first, np.inf
         for kind in self.families:
             family = self._fitted(kind, sample)
-            if kind is QuasiPoisson and Poisson in self.families and 0.5 < family.dispersion < 1:
+            if (
+                kind is QuasiPoisson
+                and Poisson in self.families
+                and _OVERFITTED < family.dispersion < 1
+            ):
                 continue  # counts only seem to vary less than Poisson's when they are overfitted
             if (score := sample.score(family)) < best_score - _LEAD:
                 best, best_score = family, score

@@ -9,15 +9,15 @@ from typing import NamedTuple
 import numpy as np
 
 from unstir.engine.arrays import Array
-from unstir.models.nmf import moves
-from unstir.models.nmf.descent import Descent, Objective
-from unstir.models.nmf.factors import Factors
-from unstir.models.nmf.leftover import Leftover, leftover
-from unstir.models.nmf.noise import NoiseChoice
-from unstir.models.nmf.observed import Observed
-from unstir.models.nmf.price import RankPrice
-from unstir.models.nmf.rotation import can_rotate, rotated
-from unstir.models.nmf.start import fresh_start, lifted
+from unstir.models.nmf.data.factors import Factors
+from unstir.models.nmf.data.observed import Observed
+from unstir.models.nmf.fit.descent import Descent, Objective
+from unstir.models.nmf.fit.noise import NoiseChoice
+from unstir.models.nmf.fit.rotation import can_rotate, rotated
+from unstir.models.nmf.fit.start import fresh_start, lifted
+from unstir.models.nmf.rank import moves
+from unstir.models.nmf.rank.leftover import Leftover, leftover
+from unstir.models.nmf.rank.price import RankPrice
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +29,14 @@ _LEAST_FILL = 0.35  # a new component can always fit about this much of the nois
 _TIE = 0.5  # of a component's price: fits that differ by less are equal
 _SLOW = 60  # sweeps; a fit that needs more has directions in which it is nearly flat
 _MOST_VISITS = 3  # to one rank from below; each new estimate of the noise could else undo a move
+_MOST_SETTLINGS = 6  # descents in turn with estimates of the noise; two or three usually agree
+_FIRST_DIRECTIONS, _LATER_DIRECTIONS = 40, 12  # of the residuals; more cost time, fewer cost rounds
+_SCATTERS = 2.5  # by which a direction must lead, as its energy varies between draws of noise
+_PROMISING = 0.8  # of a price; refitting the other components adds to what a direction gains
+_SMALL_SCATTER, _FEW = 0.1, 20  # a matrix is small past this scatter, or with fewer rows or columns
+_FEWEST_CELLS = 9  # left over, from which to take a variance
+_LEAST_GAP = 1e-3  # of the residuals' energy; gaps further down are those of rounding
+_WORTH_EXCHANGE = 0.1  # of a price; a smaller gain is the same minimum, reached more closely
 
 
 class Move(NamedTuple):
@@ -72,7 +80,9 @@ class Search:
             if observed.lowest < 0:
                 level = fresh_start(observed, objective.noise, 1, fixed, self.rng)
             noise = self.choice.estimate(observed, level)
-            rest = leftover(observed, noise, level, min(40, len(self.ranks)), self.rng)
+            rest = leftover(
+                observed, noise, level, min(_FIRST_DIRECTIONS, len(self.ranks)), self.rng
+            )
             self._reprice(rest, (1.0, 1.0))
             rank += self._count_signal(rest, 1)
         return fresh_start(observed, objective.noise, min(rank, self.ranks[-1]), fixed, self.rng)
@@ -127,7 +137,7 @@ class Search:
 
     def settle(self) -> None:
         """Descend and estimate the noise in turn, until they agree."""
-        for attempt in range(6):
+        for attempt in range(1, _MOST_SETTLINGS + 1):
             descent = self.objective.descend(self.factors)
             charge = self.price.total(self.factors.rank)
             if not self.trace or descent.trace[-1] + charge <= self.trace[-1]:
@@ -137,7 +147,7 @@ class Search:
                 ]
                 self.factors = descent.factors
             self.converged = descent.converged
-            if attempt == 5 or not self._update_noise():
+            if attempt == _MOST_SETTLINGS or not self._update_noise():
                 return
 
     def _update_noise(self) -> bool:
@@ -161,7 +171,9 @@ class Search:
         )
 
     def _leftover(self) -> Leftover:
-        rest = leftover(self.observed, self.objective.noise, self.factors, 12, self.rng)
+        rest = leftover(
+            self.observed, self.objective.noise, self.factors, _LATER_DIRECTIONS, self.rng
+        )
         weights, parts = (max(float(np.mean(side > 0)), _LEAST_FILL) for side in self.factors)
         self._reprice(rest, (weights, parts))
         return rest
@@ -169,12 +181,12 @@ class Search:
     def _count_signal(self, rest: Leftover, rank: int) -> int:
         """How many of the residual directions are worth trying as components."""
         energies = rest.energies[: max(min(self.observed.shape) - rank, 0)]
-        lead = max(_LEAD + 2.5 * self.price.scatter, _LEAD * self.price.crowding(rank))
-        least = max(lead * rest.scrambled, 0.8 * self.price.of(rank + 1))
+        lead = max(_LEAD + _SCATTERS * self.price.scatter, _LEAD * self.price.crowding(rank))
+        least = max(lead * rest.scrambled, _PROMISING * self.price.of(rank + 1))
         log.debug("rank %d: energies %s against %.0f", rank, energies[:5].round(), least)
         count = int((energies > least).sum())
         # In a small matrix a few components make up most of the "noise", and hide each other.
-        if self.price.scatter > 0.1 or min(self.observed.shape) < 20:
+        if self.price.scatter > _SMALL_SCATTER or min(self.observed.shape) < _FEW:
             gaps = (j + 1 for j in range(count, len(energies) - 1) if self._is_gap(rest, rank, j))
             count = max(gaps, default=count)
         return count
@@ -186,10 +198,10 @@ class Search:
         least = max(
             _GAP * rest.energies[j + 1],
             _GAP * variance * self.price.edge(rank + j + 1),
-            1e-3 * rest.total,
+            _LEAST_GAP * rest.total,
             0 if self.choice.is_open else self.price.of(rank + 1),
         )
-        is_clear = cells >= 9 and energy > least
+        is_clear = cells >= _FEWEST_CELLS and energy > least
         return bool(is_clear and variance < _QUIET * _quietest_variance(rest, rank + j + 1))
 
     def _enlargements(self, rest: Leftover, count: int) -> Iterator[tuple[str, Factors]]:
@@ -259,7 +271,7 @@ class Search:
         larger = self.objective.descend(
             moves.added(self.observed, self.objective.noise, self.factors, rest, 1)
         )
-        goal = self._goal(rank) - 0.1 * self.price.of(rank)
+        goal = self._goal(rank) - _WORTH_EXCHANGE * self.price.of(rank)
         for _, proposal in self._reductions(larger.factors):
             trial = self.objective.descend(self._usable(proposal), goal)
             if trial.trace[-1] < goal:

@@ -6,12 +6,12 @@ import numpy as np
 
 from unstir.engine.arrays import Array
 from unstir.engine.matrices.passes import evenly_spaced
-from unstir.models.nmf import moves
-from unstir.models.nmf.descent import Objective
-from unstir.models.nmf.factors import Factors
-from unstir.models.nmf.leftover import leftover
-from unstir.models.nmf.price import RankPrice
-from unstir.models.nmf.start import lifted
+from unstir.models.nmf.data.factors import Factors
+from unstir.models.nmf.fit.descent import Objective
+from unstir.models.nmf.fit.start import lifted
+from unstir.models.nmf.rank import moves
+from unstir.models.nmf.rank.leftover import leftover
+from unstir.models.nmf.rank.price import RankPrice
 
 _BELOW, _ABOVE = 3, 2
 _SAMPLE_ENTRIES = 1 << 20

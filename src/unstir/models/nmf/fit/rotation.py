@@ -13,14 +13,15 @@ from scipy import optimize, special
 from unstir.engine.arrays import Array
 from unstir.engine.likelihood.families import Family
 from unstir.engine.matrices.passes import evenly_spaced
-from unstir.models.nmf.factors import Factors, unit_rows
-from unstir.models.nmf.observed import Observed
-from unstir.models.nmf.weighted_rows import Rows
+from unstir.models.nmf.data.factors import Factors, unit_rows
+from unstir.models.nmf.data.observed import Observed
+from unstir.models.nmf.data.weighted_rows import Rows
 
 _SAMPLE = 1000
 _MOST_CELLS = 450_000  # of all covariance matrices of one side
 _BLURS = (0.1, 0.01)  # added to standard errors, so that distant zeros attract at first
 _MOST_ITERATIONS = 100
+_LEAST_LEVEL = 0.05  # of the mean; a nearly empty row is not enlarged without bound
 _LOG_ROOT_TAU = 0.5 * np.log(2 * np.pi)
 
 
@@ -95,7 +96,7 @@ def _estimates(rows: Rows, noise: Family, own: Array, other: Array, n_held: int)
         information + ridge[:, :, None] * np.eye(rank - n_held)
     )
     level = values @ other.sum(axis=1)
-    level = (level / level.mean() + 0.05)[:, None]
+    level = (level / level.mean() + _LEAST_LEVEL)[:, None]
     values = values - np.einsum("nij,nj->ni", covariances, fit.gradient)
     return _Estimates(
         values / level,

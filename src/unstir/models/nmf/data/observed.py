@@ -11,9 +11,9 @@ from unstir.engine.matrices.passes import evenly_spaced
 from unstir.engine.matrices.turned import is_sparse
 from unstir.engine.parallel.blocks import map_items
 from unstir.errors import InputError
-from unstir.models.nmf.factors import Factors
-from unstir.models.nmf.matrices import by_chunks, canonical, mapped, margins, picked, stored
-from unstir.models.nmf.weighted_rows import Rows
+from unstir.models.nmf.data.factors import Factors
+from unstir.models.nmf.data.matrices import by_chunks, canonical, mapped, margins, picked, stored
+from unstir.models.nmf.data.weighted_rows import Rows
 
 _LARGE = 1 << 20
 _LARGEST_SINGLE_COUNT = 10_000  # past it, float32 rounds away differences of likelihood

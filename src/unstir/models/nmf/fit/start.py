@@ -5,12 +5,13 @@ import numpy as np
 from unstir.engine.arrays import Array, Matrix, dense
 from unstir.engine.likelihood.families import Family, Gaussian
 from unstir.engine.matrices.products import leading_directions, times
-from unstir.models.nmf.descent import alternate, least_squares_steps
-from unstir.models.nmf.factors import Factors, unit_rows
-from unstir.models.nmf.observed import Observed
-from unstir.models.nmf.weighted_rows import Rows
+from unstir.models.nmf.data.factors import Factors, unit_rows
+from unstir.models.nmf.data.observed import Observed
+from unstir.models.nmf.data.weighted_rows import Rows
+from unstir.models.nmf.fit.descent import alternate, least_squares_steps
 
 _MOST_SWEEPS = 200
+_SETTLED = 0.02  # of what the parameters could fit of noise, gained in three sweeps
 _LIFT = 0.02  # of the typical mean, spread over all components
 
 
@@ -28,7 +29,7 @@ def fresh_start(
     if len(fixed):
         factors = _with_fixed(factors, fixed, scales[1])
     steps = least_squares_steps(matrices, scales, len(fixed))
-    share = 0.02 * rank * sum(observed.shape) / observed.n_entries
+    share = _SETTLED * rank * sum(observed.shape) / observed.n_entries
 
     def enough(trace: list[float]) -> bool:
         return len(trace) > 5 and trace[-4] - trace[-1] <= share * abs(trace[-1])

@@ -13,15 +13,19 @@ from unstir.engine.likelihood.families import Family
 from unstir.engine.matrices.products import least_squares_step
 from unstir.engine.row_solver.rows import BestSubset
 from unstir.engine.vector import at_least
-from unstir.models.nmf.factors import Factors
-from unstir.models.nmf.matrices import margins
-from unstir.models.nmf.observed import Observed
+from unstir.models.nmf.data.factors import Factors
+from unstir.models.nmf.data.matrices import margins
+from unstir.models.nmf.data.observed import Observed
 
 # Takes the other factor and a start, both with a row for each component. Returns the improved
 # factor and the objective there.
 Step = Callable[[Array, Array], tuple[Array, float]]
 
 _PATIENCE = 25  # a trial is given up when it is this many good sweeps short of its goal
+# These set the number of sweeps, not where they end.
+_GROWTH, _CEILING_GROWTH, _BACKOFF = 1.1, 1.02, 1.5  # of the push, after a good or a bad sweep
+_LEAST_KEPT = 0.3  # of an entry, when it is pushed towards zero
+_DWINDLING = 0.7  # of the recent gains
 
 
 class Descent(NamedTuple):
@@ -56,7 +60,7 @@ def alternate(
             if not push:  # a plain sweep rises by rounding only
                 return Descent(Factors(best[0].T, best[1]), trace, True)
             last_weights, last_parts = ahead = best
-            push, ceiling, momentum = 0.0, momentum, momentum / 1.5
+            push, ceiling, momentum = 0.0, momentum, momentum / _BACKOFF
             continue
         trace.append(value)
         best = weights_ahead, parts
@@ -64,8 +68,8 @@ def alternate(
         if enough(trace):
             return Descent(Factors(best[0].T, best[1]), trace, True)
         if len(trace) >= plain_sweeps:
-            push = momentum = min(ceiling, 1.1 * momentum)
-            ceiling = min(1.0, 1.02 * ceiling)
+            push = momentum = min(ceiling, _GROWTH * momentum)
+            ceiling = min(1.0, _CEILING_GROWTH * ceiling)
     return Descent(Factors(best[0].T, best[1]), trace, False)
 
 
@@ -82,7 +86,7 @@ def _pushed(new: Array, old: Array, push: float) -> Array:
 def _push(new: Array, old: Array, push: float, out: Array) -> None:
     """No entry is pushed all the way to zero, where a count's likelihood has a pole."""
     for i in range(len(out)):
-        out[i] = at_least(new[i] + push * (new[i] - old[i]), 0.3 * new[i])
+        out[i] = at_least(new[i] + push * (new[i] - old[i]), _LEAST_KEPT * new[i])
 
 
 def least_squares_steps(
@@ -145,7 +149,7 @@ class Objective:
                 return len(trace) == 2 and not is_plain and trace[0] - trace[1] < dwindled
             gain = (trace[-3] - trace[-1]) / 2
             is_hopeless = goal is not None and trace[-1] - goal > _PATIENCE * gain
-            has_dwindled = trace[-2] - trace[-1] < min(dwindled, 0.7 * gain)
+            has_dwindled = trace[-2] - trace[-1] < min(dwindled, _DWINDLING * gain)
             # Later on, one small gain is more often a push that went astray.
             return gain <= least or is_hopeless or (has_dwindled and (is_plain or len(trace) == 3))
 
