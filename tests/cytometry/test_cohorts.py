@@ -87,7 +87,7 @@ def test_what_is_no_one_files_fault_stops_the_run(donors, tmp_path):
         Cohort(tmp_path.glob("*.csv"))
     for file in donors.iterdir():
         file.write_bytes(b"")
-    with pytest.raises(InputError, match="None of the files"):
+    with pytest.raises(InputError, match="None of the samples"):
         Cohort(donors)
 
 

@@ -1,11 +1,11 @@
 """`unstir assign`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from unstir.cli.options import Output, Quiet, Scheduler, Threads
+from unstir.cli.options import Output, Quiet, Scheduler, Sheet, Threads
 from unstir.cli.population_runs import (
     WRITES,
     CellTypes,
@@ -13,7 +13,6 @@ from unstir.cli.population_runs import (
     Populations,
     WriteFcs,
     input_files,
-    write_results,
 )
 
 
@@ -24,6 +23,7 @@ def assign(
     events: Events,
     output: Output,
     *,
+    samples: Sheet = None,
     cell_types: CellTypes = None,
     populations: Populations = None,
     compensation: Annotated[
@@ -35,24 +35,26 @@ def assign(
     quiet: Quiet = False,
 ) -> None:
     """Label new cytometry samples with the populations of a saved model."""
-    from unstir.cli.job import fail_if_left_out, running
-    from unstir.cytometry import PopulationModel
+    from unstir.cli.job import running
+    from unstir.cytometry import analyse
+    from unstir.cytometry.model.storage import model_file
 
-    model = model / "model.json" if model.is_dir() else model
+    tables: dict[str, Any] = {
+        "model": model_file(model),
+        "samples": samples,
+        "cell_types": cell_types,
+    }
+    settings: dict[str, Any] = {
+        "populations": populations, "compensation": compensation, "write_fcs": write_fcs,
+    }  # fmt: skip
     with running(
         "assign",
         output,
         writes=WRITES,
-        inputs={"model": model, **input_files(events, compensation, cell_types)},
-        settings={"populations": populations, "compensation": compensation, "write_fcs": write_fcs},
+        inputs=input_files(events, compensation, **tables),
+        settings=settings,
         threads=threads,
         quiet=quiet,
         scheduler=scheduler,
-    ) as run:
-        with run.stage("reading"):
-            fitted = PopulationModel.load(model)
-            fitted = fitted.recut(populations) if populations else fitted
-            fitted = fitted.with_cell_types(cell_types) if cell_types else fitted
-            cohort = fitted.open(events, compensation)
-        write_results(run, fitted, cohort, write_fcs)
-    fail_if_left_out(list(cohort.unusable))
+    ) as job:
+        job.publish(analyse(events, **(settings | tables)))

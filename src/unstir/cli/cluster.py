@@ -1,13 +1,12 @@
 """`unstir cluster`."""
 
 import csv
-import logging
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from unstir.cli.options import Output, Quiet, Scheduler, Seed, Threads
+from unstir.cli.options import Output, Quiet, Scheduler, Seed, Sheet, Threads
 from unstir.cli.population_runs import (
     WRITES,
     CellTypes,
@@ -15,14 +14,11 @@ from unstir.cli.population_runs import (
     Populations,
     WriteFcs,
     input_files,
-    write_results,
 )
-from unstir.errors import InputError, listing
+from unstir.errors import InputError
 
 if TYPE_CHECKING:
     from unstir.io.output import OutputFolder
-
-log = logging.getLogger(__name__)
 
 _DEMO_SAMPLES = ["donor1.fcs", "donor2.fcs", "donor3.fcs"]
 
@@ -38,6 +34,7 @@ def cluster(
             "scatter and bookkeeping channels]"
         ),
     ] = None,
+    samples: Sheet = None,
     cell_types: CellTypes = None,
     populations: Populations = None,
     merge: Annotated[str, typer.Option(help="Merge by separation or by phenotype.")] = "separation",
@@ -63,12 +60,13 @@ def cluster(
     quiet: Quiet = False,
 ) -> None:
     """Find the cell populations in flow or mass cytometry samples."""
-    from unstir.cli.job import fail_if_left_out, running
-    from unstir.cytometry import Cohort, PopulationModel
+    from unstir.cli.job import running
+    from unstir.cytometry import analyse
 
     names = [name.strip() for name in next(csv.reader([markers or ""])) if name.strip()] or None
     cutoffs = dict(map(_parse_cutoff, cutoff or []))
-    settings = {
+    tables: dict[str, Any] = {"samples": samples, "cell_types": cell_types}
+    settings: dict[str, Any] = {
         "markers": names, "populations": populations, "merge": merge, "cutoffs": cutoffs,
         "transform": transform, "cofactor": cofactor, "compensation": compensation,
         "write_fcs": write_fcs, "seed": seed,
@@ -77,27 +75,13 @@ def cluster(
         "cluster",
         output,
         writes=[*WRITES, "model.json"],
-        inputs=input_files(events, compensation, cell_types),
+        inputs=input_files(events, compensation, **tables),
         settings=settings,
         threads=threads,
         quiet=quiet,
         scheduler=scheduler,
-    ) as run:
-        with run.stage("reading"):
-            cohort = Cohort(
-                events, names, transform=transform, cofactor=cofactor, compensation=compensation
-            )
-        log.info("%s events; markers %s.", f"{cohort.n_events:,}", listing(cohort.markers, 8))
-        if cohort.left_out:
-            log.info("Left out: %s.", listing(cohort.left_out, 8))
-        model = PopulationModel(
-            populations, merge=merge, cutoffs=cutoffs, cell_types=cell_types, random_state=seed
-        )
-        with run.stage("fitting"):
-            model.fit(cohort).save(run.folder.file("model.json"))
-        log.info("Found %d population%s.", model.n_populations_, "s" * (model.n_populations_ > 1))
-        write_results(run, model, cohort, write_fcs)
-    fail_if_left_out(list(cohort.unusable))
+    ) as job:
+        job.publish(analyse(events, **(settings | tables)))
 
 
 def write_demo(folder: "OutputFolder", seed: int) -> None:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from unstir.cytometry.abundance import Abundance, add_up, tally
+from unstir.cytometry.abundance import Abundance, Tally, add_up, tally
 from unstir.cytometry.cohort.event_files import EventFile
 from unstir.cytometry.cohort.opening import labelled_name
 from unstir.cytometry.cohort.pooling import Cohort
@@ -53,11 +53,34 @@ def label_cohort(
 ) -> Abundance:
     """Count each sample's populations.
 
-    With `events_csv`, write a row for every event there. With `place_fcs`, which turns a file's
-    name into its path, copy each sample, uncompensated, with its populations as one more channel.
+    Parameters
+    ----------
+    model, cohort
+        A fitted model, and its own samples or others that `model.open` has read.
+    events_csv
+        Where to write a row for every event.
+    place_fcs
+        Turns a file's name into its path. Each sample is then copied there, uncompensated, with
+        its populations as one more channel.
+
+    Returns
+    -------
+    Abundance
+        The counts, medians and quality of each sample.
     """
+    abundance = label_blocks(model, cohort, events_csv, place_fcs)
+    abundance.warn()
+    return abundance
+
+
+def label_blocks(
+    model: PopulationModel,
+    cohort: Cohort,
+    events_csv: str | Path | None,
+    place_fcs: Callable[[str], Path] | None,
+) -> Abundance:
     table = Path(events_csv) if events_csv else None
-    copies = {name: place_fcs(file) for name, file in _fcs_names(cohort).items() if place_fcs}
+    copies = {name: place_fcs(file) for name, file in fcs_names(cohort).items() if place_fcs}
     near = table or next(iter(copies.values()), None)
     with use_threads(), lasting_folder(near and near.parent) as folder:
         blocks = _blocks(cohort, folder, csv=bool(table), fcs=bool(copies))
@@ -77,7 +100,8 @@ def label_cohort(
             if block.fcs_part:
                 parts[copies[block.sample]].append(block.fcs_part)
         map_items(lambda target: _join(parts[target], target), list(parts))
-    return add_up([result[0] for result in results], [block.sample for block in blocks])
+    tallies = [result[0] for result in results]
+    return add_up(tallies, [block.sample for block in blocks], model.markers_)
 
 
 def _blocks(cohort: Cohort, folder: Path, *, csv: bool, fcs: bool) -> list[_Block]:
@@ -90,7 +114,7 @@ def _blocks(cohort: Cohort, folder: Path, *, csv: bool, fcs: bool) -> list[_Bloc
     return blocks
 
 
-def _fcs_names(cohort: Cohort) -> dict[str, str]:
+def fcs_names(cohort: Cohort) -> dict[str, str]:
     """A file name for each sample's copy, distinct even where letter case does not count."""
     names = {sample: labelled_name(sample) for sample in cohort.samples}
     if len({name.casefold() for name in names.values()}) == len(names):
@@ -105,7 +129,7 @@ class _Labeller:
         self.classifier, self.order = model.classifier(), model.marker_columns(markers)
         self.n_populations, self.types = model.n_populations_, model.populations_.get("cell_type")
 
-    def __call__(self, cohort: Cohort, block: _Block) -> tuple[Array, list[int]]:
+    def __call__(self, cohort: Cohort, block: _Block) -> tuple[Tally, list[int]]:
         sample = cohort.samples[block.sample]
         linear = sample.linear(block.rows)
         events = cohort.transformed(sample, linear)[:, self.order]
@@ -117,7 +141,8 @@ class _Labeller:
         if block.fcs_part:
             with block.fcs_part.open("wb") as stream:
                 stream.writelines(self._fcs_part(sample, block.rows, linear, labels))
-        return tally(events, labels, self.n_populations), block.written()
+        is_whole = len(events) == sample.n_events
+        return tally(events, labels, self.n_populations, is_whole=is_whole), block.written()
 
     def _fcs_part(
         self, sample: EventFile, rows: slice, linear: Array, labels: Labels

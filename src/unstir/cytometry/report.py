@@ -1,4 +1,4 @@
-"""The tables and the page that `cluster` and `assign` write."""
+"""The page that `cluster` and `assign` write."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from unstir.cytometry import plots
-from unstir.cytometry.abundance import Abundance
+from unstir.cytometry.abundance import Abundance, population_table
 from unstir.cytometry.cohort.pooling import Cohort
 from unstir.cytometry.model.estimator import PopulationModel
 from unstir.cytometry.model.naming import phenotype
@@ -23,14 +23,6 @@ _PROFILES_PER_ROW = 24
 _MOST_SCATTERS = 4
 _MOST_SPELT_OUT = 16  # markers; on a wider panel, the page lists only those that are present
 _MOST_LISTED = 2000  # samples
-
-
-def population_table(model: PopulationModel, abundance: Abundance) -> pd.DataFrame:
-    """Names, counts over all samples, and each marker's fitted mean."""
-    counts = abundance.counts.sum()
-    table = model.populations_.drop(columns="share")
-    table["events"], table["percent"] = counts, 100 * counts / counts.sum()
-    return table.join(model.means_.astype(np.float32).add_prefix("mean "))
 
 
 def build_page(model: PopulationModel, cohort: Cohort, abundance: Abundance) -> Page:

@@ -1,5 +1,6 @@
 """Blood cells with known types, as a flow cytometer would record them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import pandas as pd
 
 from unstir.cytometry.reading.fcs import Channel, write_fcs
 from unstir.engine.arrays import Array
+from unstir.errors import InputError, listing
 
 MARKERS = "CD3 CD4 CD8 CD45RA CCR7 CD19 CD27 CD56 CD16 CD14 HLA-DR CD11c CD123".split()  # noqa: SIM905
 RARE_TYPE = "plasmacytoid DC"
@@ -58,18 +60,51 @@ class SimulatedSample:
 
 
 def simulate_sample(
-    n_events: int = 20_000, *, rare_share: float = 0.005, seed: int = 0
+    n_events: int = 20_000,
+    *,
+    rare_share: float = 0.005,
+    abundances: Mapping[str, float] | None = None,
+    levels: Mapping[tuple[str, str], float] | None = None,
+    variation: float = 0.3,
+    seed: int = 0,
 ) -> SimulatedSample:
-    """Twelve cell types on 13 markers, with heavy tails. Their shares vary with the seed."""
-    rng = np.random.default_rng(seed)
-    shares = np.array([share for share, _ in _TYPES.values()]) * rng.lognormal(0, 0.3, len(_TYPES))
+    """Twelve cell types on 13 markers, with heavy tails. Their shares vary with the seed.
+
+    Parameters
+    ----------
+    n_events
+        The number of cells.
+    rare_share
+        That of the plasmacytoid dendritic cells.
+    abundances
+        Factors on some types' usual numbers: {"NK": 2}.
+    levels
+        Factors on a marker's intensity in one type: {("memory B", "HLA-DR"): 1.5}.
+    variation
+        The SD of the logarithm of a type's number, from donor to donor.
+    seed
+        Stands for the donor.
+
+    Returns
+    -------
+    SimulatedSample
+        Its `events` and `intensities`, their true `types`, and `write_fcs(path)`.
+    """
+    rng, gains = np.random.default_rng(seed), np.ones(_CARRIED.shape)
+    shares = np.array([share for share, _ in _TYPES.values()])
+    shares *= rng.lognormal(0, variation, len(_TYPES))
+    for (name, marker), factor in (levels or {}).items():
+        gains[_place(name, list(_TYPES)), _place(marker, MARKERS)] = factor
     shares *= (1 - rare_share) / shares.sum()
     shares[-1] = rare_share
+    for name, factor in (abundances or {}).items():
+        shares[_place(name, list(_TYPES))] *= factor
+        shares /= shares.sum()
     types = rng.choice(len(_TYPES), n_events, p=shares)
     values = np.empty((n_events, len(MARKERS)), np.float32)
     size = 0.2 * rng.standard_normal(n_events)
     for j, brightness in enumerate(_BRIGHTNESS):
-        level: Array = np.where(_CARRIED[types, j], brightness, 40)
+        level: Array = np.where(_CARRIED[types, j], brightness, 40) * gains[types, j]
         light = level * np.exp(size + 0.35 * rng.standard_t(8, n_events))
         values[:, j] = light + rng.normal(0, 90, n_events)
     table = pd.DataFrame(values, columns=MARKERS, copy=False)
@@ -77,6 +112,18 @@ def simulate_sample(
 
 
 def simulated_cell_types() -> pd.DataFrame:
-    """The definitions of the simulated types."""
+    """The definitions of the simulated types.
+
+    Returns
+    -------
+    DataFrame
+        "hi" or "lo" for each type and marker, as `cell_types` takes them.
+    """
     index = pd.Index(list(_TYPES), name="cell type")
     return pd.DataFrame(np.where(_CARRIED, "hi", "lo"), index, MARKERS)
+
+
+def _place(name: str, names: list[str]) -> int:
+    if name not in names:
+        raise InputError(f"The simulation has no {name!r}; it has {listing(names, len(names))}.")
+    return names.index(name)

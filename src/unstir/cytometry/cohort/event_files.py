@@ -11,7 +11,6 @@ from unstir.cytometry.preprocessing.compensation import Compensation, Unmixing, 
 from unstir.cytometry.preprocessing.compensation_traces import Form, form_of
 from unstir.cytometry.preprocessing.transforms import look_transformed
 from unstir.cytometry.reading.channels import is_compensated, reasons_to_leave_out
-from unstir.cytometry.reading.event_tables import read_events
 from unstir.cytometry.reading.fcs import Channel, FcsFile
 from unstir.engine.arrays import Array
 from unstir.engine.parallel.blocks import blocks_of
@@ -41,9 +40,8 @@ class EventFile:
     unmixing: Unmixing | None = None
     form: Form | None = None
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, table: pd.DataFrame) -> None:
         self.path = path
-        table = read_events(path)
         self.channels = [Channel(str(name)) for name in table.columns]
         with np.errstate(over="ignore"):
             self._values = table.to_numpy(np.float32)

@@ -1,20 +1,23 @@
 """From the paths that a user gives to named samples, less the files that cannot be used."""
 
 import logging
+import os
 import re
-from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeAlias
+
+import pandas as pd
 
 from unstir.cytometry.cohort.event_files import EventFile, FcsEventFile
 from unstir.cytometry.preprocessing.compensation import Compensation
 from unstir.cytometry.preprocessing.compensation_traces import Form
-from unstir.errors import InputError, listing, warn_left_out
+from unstir.cytometry.reading.event_tables import read_events
+from unstir.errors import InputError, listing
 from unstir.io.files import file_kind, reading
+from unstir.io.samples import Samples, Sheet
 
-Member = TypeVar("Member")
-Result = TypeVar("Result")
+Sources: TypeAlias = Any  # a path, data frame or AnnData; or a list or dict of them
 
 log = logging.getLogger(__name__)
 
@@ -22,30 +25,23 @@ MOST_FILES = 50_000
 _FCS_KINDS = (".fcs", ".lmd")
 
 
-def event_files(paths: Iterable[str | Path]) -> list[Path]:
+def event_files(sources: Iterable[Any]) -> list[Any]:
     """A folder stands for its FCS files."""
-    files = [file for path in paths for file in _files_in(Path(path))]
+    files = [
+        file
+        for source in sources
+        for file in (_files_in(Path(source).expanduser()) if _is_path(source) else [source])
+    ]
     if not 1 <= len(files) <= MOST_FILES:
         raise InputError(f"Give 1 to {MOST_FILES:,} files of events, not {len(files):,}.")
     return files
 
 
-def named_files(paths: Iterable[str | Path]) -> dict[str, Path]:
-    """By the shortest names that tell them apart. A slip in the list stops the run at once."""
-    files = event_files(paths)
-    times = Counter(file.resolve() for file in files)
-    for file in files:
-        if not file.exists():
-            raise InputError(f"{file} does not exist.")
-        if times[file.resolve()] > 1:
-            raise InputError(f"{file} is given twice.")
-    stems = [file.name[: file.name.lower().rfind(file_kind(file))] or file.name for file in files]
-    in_folders = [
-        f"{f.absolute().parent.name}/{stem}" for f, stem in zip(files, stems, strict=True)
-    ]
-    options = (stems, [file.name for file in files], in_folders, [str(file) for file in files])
-    names = next(names for names in options if len(set(names)) == len(names))
-    return dict(zip(names, files, strict=True))
+def study_of(sources: Sources, sheet: Sheet | None) -> Samples:
+    if isinstance(sources, Mapping):
+        return Samples.of(sources, sheet)
+    is_one = _is_path(sources) or hasattr(sources, "shape")
+    return Samples.of(event_files([sources] if is_one else sources), sheet)
 
 
 def labelled_name(sample: str) -> str:
@@ -53,32 +49,18 @@ def labelled_name(sample: str) -> str:
     return re.sub(r"[^\w.-]+", "_", sample).strip(".")[:60] + ".populations.fcs"
 
 
-def open_sample(path: Path, compensation: Compensation) -> EventFile:
+def open_sample(name: str, path: Any, compensation: Compensation) -> EventFile:
+    if not isinstance(path, Path):
+        if not hasattr(path, "shape") or (table := _events_in(path)).empty:
+            raise InputError(f"{name} must be a path, or a data frame or AnnData with events.")
+        return EventFile(Path(name), table)
     if file_kind(path) in _FCS_KINDS and path.suffix.lower() not in _FCS_KINDS:
         raise InputError(f"{path} is compressed; unpack it first.")
-    sample = FcsEventFile(path, compensation) if _is_fcs(path) else EventFile(path)
+    is_fcs = _is_fcs(path)
+    sample = FcsEventFile(path, compensation) if is_fcs else EventFile(path, read_events(path))
     if not (sample.n_events and sample.channels):
         raise InputError(f"{path} holds no events.")
     return sample
-
-
-def for_usable(
-    work: Callable[[Member], Result], members: Mapping[str, Member], faults: dict[str, str]
-) -> dict[str, Result]:
-    """Apply `work` to each member. Those that it refuses go to `faults`, unless it refuses all."""
-    results, errors = {}, {}
-    for name, member in members.items():
-        try:
-            results[name] = work(member)
-        except InputError as error:
-            errors[name] = error
-    if not results:
-        first = next(iter(errors.values()))
-        raise InputError(f"None of the files can be used. {first}") if len(errors) > 1 else first
-    for name, fault in errors.items():
-        faults[name] = str(fault)
-        warn_left_out(f"The sample {name}", fault)
-    return results
 
 
 def settle_compensation(samples: list[EventFile]) -> None:
@@ -96,6 +78,18 @@ def settle_compensation(samples: list[EventFile]) -> None:
             "compensated before; add --compensation file if they are as the instrument saved "
             "them, or --compensation none if they were exported compensated."
         )
+
+
+def _events_in(data: Any) -> pd.DataFrame:
+    """The columns of numbers in a data frame, an AnnData or an array."""
+    table = data.to_df() if hasattr(data, "to_df") else data
+    if not isinstance(table, pd.DataFrame):
+        table = pd.DataFrame(table).rename(columns=lambda j: str(j + 1))
+    return table.select_dtypes("number")
+
+
+def _is_path(source: object) -> bool:
+    return isinstance(source, str | os.PathLike)
 
 
 def _files_in(path: Path) -> list[Path]:

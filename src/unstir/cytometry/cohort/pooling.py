@@ -1,6 +1,6 @@
 """Many files as one set of events: the same markers, compensated and transformed alike."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -11,12 +11,7 @@ import numpy as np
 import pandas as pd
 
 from unstir.cytometry.cohort.event_files import EventFile
-from unstir.cytometry.cohort.opening import (
-    for_usable,
-    named_files,
-    open_sample,
-    settle_compensation,
-)
+from unstir.cytometry.cohort.opening import Sources, open_sample, settle_compensation, study_of
 from unstir.cytometry.cohort.panel import (
     PanelMarker,
     named_panel,
@@ -36,10 +31,11 @@ from unstir.cytometry.reading.channels import reasons_to_leave_out
 from unstir.engine.arrays import Array
 from unstir.engine.parallel.blocks import map_items, use_threads
 from unstir.errors import InputError
+from unstir.io.samples import Sheet
 
 Result = TypeVar("Result")
 
-_POOL_EVENTS, _POOL_VALUES = 2_000_000, 40_000_000
+_POOL_EVENTS, _POOL_VALUES = 2_000_000, 40_000_000  # the most that a model learns from
 
 
 class Cohort:
@@ -48,9 +44,11 @@ class Cohort:
     Parameters
     ----------
     paths
-        FCS files, folders of them, tables (CSV, Excel, parquet) or h5ad files.
+        FCS files, folders of them, tables (CSV, Excel, parquet) or h5ad files; or data frames.
     markers
         Channel or antibody names. By default, all but time, scatter and bookkeeping channels.
+    samples
+        A sample sheet, whose first column names the files.
     transform, cofactor
         "auto" follows the instrument, and leaves tables as they are. Or "logicle", "arcsinh"
         or "none". A cofactor alone asks for arcsinh.
@@ -64,6 +62,8 @@ class Cohort:
     ----------
     samples
         By name, in the order given.
+    study
+        Their files and sheet, as `Samples`.
     panel
         A `PanelMarker` for each marker.
     left_out
@@ -74,9 +74,10 @@ class Cohort:
 
     def __init__(
         self,
-        paths: str | Path | Iterable[str | Path],
+        paths: Sources,
         markers: Sequence[str] | None = None,
         *,
+        samples: Sheet | None = None,
         transform: str = "auto",
         cofactor: float | None = None,
         compensation: Compensation | Path = "auto",
@@ -84,12 +85,10 @@ class Cohort:
     ) -> None:
         kind, table = transform_kind(transform, cofactor), spillover_path(compensation)
         self.compensation = read_spillover(table) if table else compensation
-        self.unusable: dict[str, str] = {}
         self._as_they_are: set[EventFile] = set()
-        files = named_files([paths] if isinstance(paths, str | Path) else paths)
         with use_threads():
             opened = partial(open_sample, compensation=self.compensation)
-            self.samples = for_usable(opened, files, self.unusable)
+            self.study, self.samples = study_of(paths, samples).keep(opened)
             if not panel and kind == "auto":
                 self._keep_the_usual_form()
             self.panel = list(panel or self._choose_markers(markers))
@@ -106,6 +105,10 @@ class Cohort:
     @property
     def markers(self) -> list[str]:
         return [marker.name for marker in self.panel]
+
+    @property
+    def unusable(self) -> dict[str, str]:
+        return self.study.left_out
 
     @property
     def left_out(self) -> dict[str, str]:
@@ -156,7 +159,7 @@ class Cohort:
 
     def _keep(self, work: Callable[[EventFile], Result]) -> dict[EventFile, Result]:
         """Apply `work` to each sample, and go on without those that it refuses."""
-        results = for_usable(work, self.samples, self.unusable)
+        self.study, results = self.study.keep(lambda name, _: work(self.samples[name]))
         self.samples = {name: self.samples[name] for name in results}
         return {self.samples[name]: result for name, result in results.items()}
 

@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from unstir.cytometry.cohort.opening import Sources
 from unstir.cytometry.cohort.panel import PanelMarker
 from unstir.cytometry.cohort.pooling import Cohort
 from unstir.cytometry.fit.classifier import Classifier
@@ -29,6 +30,7 @@ from unstir.engine.arrays import Array
 from unstir.engine.parallel.blocks import use_threads
 from unstir.errors import InputError, listing
 from unstir.io.files import reading
+from unstir.io.samples import Sheet
 
 MERGES = ("separation", "phenotype")
 _MOST_COMPONENTS = 500
@@ -139,10 +141,12 @@ class PopulationModel:
             table["cell_type"] = pd.Categorical(names)[labels["population"]]
         return table
 
-    def open(self, paths: str | Path | Iterable[str | Path], compensation: Any = None) -> Cohort:
+    def open(
+        self, paths: Sources, compensation: Any = None, *, samples: Sheet | None = None
+    ) -> Cohort:
         """New files, with the markers, transforms and compensation of the model's own."""
         chosen = self.compensation_ if compensation is None else compensation
-        cohort = Cohort(paths, compensation=chosen, panel=self.panel_)
+        cohort = Cohort(paths, samples=samples, compensation=chosen, panel=self.panel_)
         cohort.match_scale(self._learned.scaling.limits[1])
         return cohort
 
@@ -171,8 +175,10 @@ class PopulationModel:
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
-        stored = storage.read_model(Path(path))
-        with reading(Path(path), "a population model"):
+        """Read a model.json, or that of a folder of results."""
+        path = storage.model_file(path)
+        stored = storage.read_model(path)
+        with reading(path, "a population model"):
             model = cls(**stored.settings)
             model._check_settings()
         model.panel_, model.compensation_ = stored.panel, stored.compensation

@@ -37,6 +37,10 @@ class Stored(NamedTuple):
     definitions: Definitions
 
 
+def model_file(path: str | Path) -> Path:
+    return Path(path, "model.json") if Path(path).is_dir() else Path(path)
+
+
 def write_model(path: Path, stored: Stored) -> None:
     content = {"format": FORMAT, "version": VERSION, **stored._asdict()}
     path.write_text(json.dumps(content, default=_plain) + "\n", encoding="utf-8")

@@ -207,7 +207,17 @@ def write_fcs(
     channels: Sequence[Channel],
     keywords: Mapping[str, str] | None = None,
 ) -> None:
-    """Write linear values (n, channels) as FCS 3.1 in single precision."""
+    """Write linear values (n, channels) as FCS 3.1 in single precision.
+
+    Parameters
+    ----------
+    path
+        The file to write.
+    values, channels
+        The events, and a `Channel` for each column.
+    keywords
+        Further keywords, such as those of another file. Those of the layout are replaced.
+    """
     values = np.asarray(values)
     if values.shape[1:] != (len(channels),):
         raise InputError(f"{len(channels)} channels do not fit values of shape {values.shape}.")
