@@ -45,12 +45,12 @@ def test_a_bad_file_is_reported_and_the_others_are_kept(halves, reference, run_c
     options = "--reference", cells, "--labels", "cell_type", "-o", tmp_path / "out"
     status, messages = run_command("deconvolve", *slides, *options)
     assert status == 1
-    assert "The slide c was left out" in messages
+    assert "The sample c/data was left out" in messages
     assert "holds 0.5" in messages
     table = pd.read_csv(tmp_path / "out" / "proportions.csv", index_col=0)
-    assert (len(table), table.index[0], table.index[-1]) == (400, "a:spot1", "b:spot400")
+    assert (len(table), table.index[0], table.index[-1]) == (400, "a/data:spot1", "b/data:spot400")
     record = json.loads((tmp_path / "out" / "run.json").read_text())
-    assert record["chosen"]["slides_left_out"] == ["c"]
+    assert record["chosen"]["slides_left_out"] == ["c/data"]
 
 
 def test_an_interrupted_cohort_resumes(reference, run_command, interrupt_after, tmp_path):
@@ -95,4 +95,4 @@ def test_work_done_without_a_slide_is_not_resumed_with_it(
 def test_a_slide_with_a_bad_graph_is_left_out(halves, reference, caplog):
     halves["a"].obsp["spatial_connectivities"] = -np.ones((240, 240))
     assert len(deconvolve(halves, reference, "cell_type").proportions) == 160
-    assert "The slide a was left out. The adjacency" in caplog.text
+    assert "The sample a was left out. The adjacency" in caplog.text

@@ -13,7 +13,7 @@ from scipy import sparse
 from unstir import InputError
 from unstir.spatial import deconvolve
 from unstir.spatial.data.graph import neighbour_graph
-from unstir.spatial.reading.inputs import load_reference, load_slide, with_layout
+from unstir.spatial.reading.inputs import load_reference, load_slide
 
 
 def assert_same(result, clean, atol=1e-5):
@@ -116,7 +116,7 @@ def test_labels_are_checked(slide, reference, caplog):
 
 
 def test_given_graphs(slide, reference, clean, tmp_path):
-    graph = neighbour_graph(load_slide(slide)[0])
+    graph = neighbour_graph(load_slide(slide)[1])
     del slide.obsm["spatial"]
     table = pd.DataFrame(graph.toarray(), slide.obs_names, slide.obs_names)
     table.iloc[::-1].to_csv(tmp_path / "graph.csv")
@@ -184,8 +184,8 @@ def test_samples_that_share_a_folder_keep_their_own_positions(slide, tmp_path, m
         for file in list((tmp_path / prefix).rglob("*.*")):
             file.rename(tmp_path / f"{prefix}{file.name}")
     name = "filtered_feature_bc_matrix.h5" if matrix_format == "h5" else "matrix.mtx.gz"
-    assert load_slide(tmp_path / f"A_{name}")[1] == tmp_path / "A_tissue_positions.csv"
-    assert load_slide(tmp_path / f"B_{name}")[1] is None
+    assert load_slide(tmp_path / f"A_{name}")[1].coordinates == pytest.approx(slide.obsm["spatial"])
+    assert load_slide(tmp_path / f"B_{name}")[1].coordinates is None
 
 
 def test_too_many_proportions_are_refused(slide, reference, monkeypatch):
@@ -197,15 +197,15 @@ def test_too_many_proportions_are_refused(slide, reference, monkeypatch):
 @pytest.mark.parametrize("name", ["visium_mtx_h5", "visium_v1_h5", "visium_hd"])
 def test_real_space_ranger_folders(shared_data, name):
     folder = shared_data / "readers" / "spaceranger" / name
-    slide, table = load_slide(folder)
+    counts, spots = load_slide(folder)
     with h5py.File(next(folder.rglob("*.h5"))) as file:
         n_genes, n_spots = file["matrix/shape"][:]
         total = file["matrix/data"][:].sum()
-    assert slide.counts.matrix.shape == (n_spots, n_genes)
-    assert sum(slide.counts.map(lambda _, block: block.sum())) == total
-    assert np.isfinite(with_layout(slide, table, None, None).coordinates).all()
+    assert counts.matrix.shape == (n_spots, n_genes)
+    assert sum(counts.map(lambda _, block: block.sum())) == total
+    assert np.isfinite(spots.coordinates).all()
     for market in folder.rglob("matrix.mtx*"):
-        other = load_slide(market.parent)[0].counts
+        other = load_slide(market.parent)[0]
         assert other.matrix.sum() == scipy.io.mmread(market, spmatrix=False).sum()
         assert other.rows[0][0].isalpha()
 

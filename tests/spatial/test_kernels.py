@@ -3,10 +3,9 @@ import pytest
 from scipy import sparse
 from scipy.sparse.linalg import spsolve
 
-from unstir.spatial.data.counts import Counts
 from unstir.spatial.data.genes import informative_genes
 from unstir.spatial.data.graph import neighbour_graph
-from unstir.spatial.data.slide import Slide
+from unstir.spatial.data.spots import Spots
 from unstir.spatial.fit.evidence import evidence_of
 from unstir.spatial.fit.smoothing import edges_of, smooth
 
@@ -26,8 +25,7 @@ def test_evidence_is_generalised_least_squares():
 
 
 def graph_of(points, sections=None):
-    slide = Slide(Counts("", None, range(len(points)), ()), points, sections)
-    return neighbour_graph(slide)
+    return neighbour_graph(Spots(range(len(points)), points, sections))
 
 
 ROW, COLUMN = np.divmod(np.arange(400), 20)

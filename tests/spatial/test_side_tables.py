@@ -19,7 +19,7 @@ def labels_of(reference):
 
 
 def placed(slide, coordinates):
-    return with_layout(load_slide(slide)[0], coordinates, None, None).coordinates
+    return with_layout(load_slide(slide)[1], coordinates).coordinates
 
 
 def test_missing_labels_are_no_type(reference, tmp_path):
@@ -57,7 +57,7 @@ def test_barcodes_that_were_rewritten(reference, form):
 
 
 def test_cell_counts_are_not_taken_for_names(slide):
-    numbered = load_slide(slide.to_df().reset_index(drop=True))[0]
+    numbered = load_slide(slide.to_df().reset_index(drop=True))[1]
     given = np.arange(400)[::-1]
     np.testing.assert_array_equal(cells_per_spot(numbered, given)[:, 0], given)
     np.testing.assert_array_equal(cells_per_spot(numbered, 5), np.full((400, 1), 5))
@@ -66,10 +66,10 @@ def test_cell_counts_are_not_taken_for_names(slide):
 def test_the_raw_counts_win_over_corrected_or_trimmed_ones(slide):
     raw = slide.X.copy()
     slide.layers["SCT_counts"] = raw.sign()
-    assert load_slide(slide)[0].counts.matrix.sum() == raw.sum()
+    assert load_slide(slide)[0].matrix.sum() == raw.sum()
     trimmed = slide[:, :20].copy()
     trimmed.layers["counts"], trimmed.raw = trimmed.X, slide
-    assert load_slide(trimmed)[0].counts.matrix.sum() == raw.sum()
+    assert load_slide(trimmed)[0].matrix.sum() == raw.sum()
 
 
 def test_forms_of_positions(slide, tmp_path):
@@ -89,9 +89,9 @@ def test_forms_of_positions(slide, tmp_path):
 
 def test_a_column_that_names_each_spot_is_no_section(slide):
     slide.obs["sample"] = slide.obs_names
-    assert load_slide(slide)[0].sections is None
+    assert load_slide(slide)[1].sections is None
     slide.obs["orig.ident"] = np.repeat(["a", "b"], 200)
-    assert set(load_slide(slide)[0].sections) == {"a", "b"}
+    assert set(load_slide(slide)[1].sections) == {"a", "b"}
 
 
 def test_spots_outside_the_tissue_change_nothing(slide, reference, caplog):
@@ -123,7 +123,7 @@ def test_names_that_are_numbers_or_not_first(slide, tmp_path):
     numbered = saved(counts.set_axis(ids), tmp_path / "a.csv", index_label="cell")
     last = saved(counts.assign(spot=counts.index), tmp_path / "b.csv", index=False)
     for path, names in ((numbered, ids), (last, counts.index)):
-        found = load_slide(path)[0].counts
+        found = load_slide(path)[0]
         assert list(found.rows) == list(names)
         np.testing.assert_array_equal(found.matrix, counts)
 

@@ -1,11 +1,11 @@
 """`unstir deconvolve`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from unstir.cli.options import Output, Quiet, Scheduler, Seed, Threads
+from unstir.cli.options import Output, Quiet, Scheduler, Seed, Sheet, Threads
 
 if TYPE_CHECKING:
     from unstir.io.output import OutputFolder
@@ -55,49 +55,43 @@ def deconvolve(
     ] = None,
     max_types: Annotated[int | None, typer.Option(help="The most types in one spot.")] = None,
     discover: Annotated[bool, typer.Option(help="Add types that the reference lacks.")] = False,
+    samples: Sheet = None,
     seed: Seed = 0,
     threads: Threads = None,
     scheduler: Scheduler = None,
     quiet: Quiet = False,
 ) -> None:
     """Estimate the cell-type proportions in each spot of a slide."""
-    from dataclasses import asdict
+    from unstir.cli.job import running
+    from unstir.spatial import api
+    from unstir.spatial.output.writing import FILES
 
-    from unstir.cli.job import fail_if_left_out, running
-    from unstir.spatial.api import fit_inputs, read_inputs
-    from unstir.spatial.data.settings import Settings
-    from unstir.spatial.output.report import deconvolution_page
-    from unstir.spatial.output.writing import FILES, write_result
-    from unstir.spatial.reading.side_tables import gene_list
-
-    settings = Settings(gene_list(genes), platform, selection, smoothing, max_types, seed, discover)
     slide = slides[0] if len(slides) == 1 else slides
-    inputs = {"slide": slide, "reference": reference, "coords": coords, "adjacency": adjacency}
+    files = {"slide": slide, "reference": reference, "adjacency": adjacency, "samples": samples}
+    # Each of these is a file, or else a column or a list.
     named = {"labels": labels, "sections": sections, "cell_counts": cell_counts, "genes": genes}
+    settings = {
+        "label_column": label_column,
+        "layer": layer,
+        "platform": platform,
+        "selection": selection,
+        "smoothing": smoothing,
+        "max_types": max_types,
+        "discover": discover,
+        "seed": seed,
+    }
+    arguments: dict[str, Any] = {**files, **named, **settings}
     with running(
         "deconvolve",
         output,
         writes=FILES,
-        inputs=inputs | {name: Path(text) for name, text in named.items() if text},
-        settings={"label_column": label_column, "layer": layer, **asdict(settings)},
+        inputs={**files, "coords": coords, **{k: Path(text) for k, text in named.items() if text}},
+        settings={**settings, "genes": genes},
         threads=threads,
         quiet=quiet,
         scheduler=scheduler,
-    ) as run:
-        with run.stage("read"):
-            layout = coords, adjacency, sections
-            data = read_inputs(slide, reference, labels, label_column, layer, layout, cell_counts)
-        with run.stage("fit"):
-            result = fit_inputs(data, settings)
-        run.chosen |= result.chosen
-        with run.stage("write"):
-            write_result(result, run.folder)
-        with run.stage("report"):
-            page = deconvolution_page(
-                result, f"{len(slides)} slides" if slides[1:] else slides[0].name
-            )
-        run.finish(page)
-    fail_if_left_out(data.left_out)
+    ) as job:
+        job.publish(api.deconvolve(coordinates=coords, **arguments))
 
 
 def write_demo(folder: "OutputFolder", seed: int) -> None:

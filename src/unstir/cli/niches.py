@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from unstir.cli.options import Coords, Output, Proportions, Quiet, Seed, Threads
+from unstir.cli.options import Coords, Key, Output, Proportions, Quiet, Seed, Threads
 
 
 def niches(
@@ -13,30 +13,23 @@ def niches(
     coords: Coords = None,
     number: Annotated[int | None, typer.Option(help="Number of niches. [default: chosen]")] = None,
     seed: Seed = 0,
+    key: Key = None,
     threads: Threads = None,
     quiet: Quiet = False,
 ) -> None:
     """Group spots by the cell types around them."""
     from unstir.cli.job import running
-    from unstir.io.output import write_table
     from unstir.spatial.downstream.niches import find_niches
-    from unstir.spatial.output.map_reports import niches_page
 
-    files = {"niches.csv": "labels", "make_up.csv": "make_up", "together.csv": "together"}
     with running(
         "niches",
         output,
-        writes=files,
+        writes=["niches.csv", "make_up.csv", "together.csv"],
         inputs={"proportions": proportions, "coords": coords},
-        settings={"number": number, "seed": seed},
+        settings={"number": number, "seed": seed, "key": key},
         threads=threads,
         quiet=quiet,
-    ) as run:
-        with run.stage("fit"):
-            result = find_niches(proportions, coordinates=coords, n_niches=number, seed=seed)
-        run.chosen["niches"] = len(result.make_up)
-        for name, table in files.items():
-            write_table(getattr(result, table), run.folder.file(name))
-        with run.stage("report"):
-            page = niches_page(result, proportions.resolve().name)
-        run.finish(page)
+    ) as job:
+        job.publish(
+            find_niches(proportions, coordinates=coords, n_niches=number, seed=seed, key=key)
+        )

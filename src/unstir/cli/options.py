@@ -15,6 +15,13 @@ Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Show only warnings a
 Proportions = Annotated[
     Path, typer.Argument(help="The folder of a deconvolution, or any table of spots x types.")
 ]
+Key = Annotated[
+    str | None, typer.Option(help="Which run of an AnnData with several. [default: the latest]")
+]
+CountedSlides = Annotated[
+    list[Path] | None,
+    typer.Option(help="Raw counts; repeat it for several slides. [default: those deconvolved]"),
+]
 Coords = Annotated[Path | None, typer.Option(help="A table of spot, x and y, if not yet known.")]
 Genes = Annotated[str | None, typer.Option(help="A file of genes, or A,B,C. [default: all]")]
 Scheduler = Annotated[

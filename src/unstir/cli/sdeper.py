@@ -76,7 +76,7 @@ def _deconvolve(flags: Namespace) -> "Deconvolution":
     from dataclasses import replace
 
     from unstir.io.tables import read_numbers
-    from unstir.spatial.api import fit_inputs, read_inputs
+    from unstir.spatial.api import fit_slide, read_inputs
     from unstir.spatial.data.settings import STRONGEST_SMOOTHING, Settings
 
     if (flags.ref is None) != (flags.ref_anno is None) or not (flags.ref or flags.marker):
@@ -94,16 +94,16 @@ def _deconvolve(flags: Namespace) -> "Deconvolution":
         selection=0.0 if flags.lambda_r == 0 else None,
         seed=flags.seed,
     )
-    reference, layout = flags.ref or flags.marker, (flags.loc, flags.adjacency, None)
-    inputs = read_inputs(flags.query, reference, flags.ref_anno, None, None, layout, None)
-    graph = inputs.slide.adjacency
+    given = flags.query, flags.ref or flags.marker, flags.ref_anno
+    _, counts, spots, cells = read_inputs(*given, coordinates=flags.loc, adjacency=flags.adjacency)
+    graph = spots.adjacency
     if graph is None or not graph.nnz:
         settings = replace(settings, smoothing=0.0)
     elif flags.lambda_g is not None:  # ours is for a spot's edges together, not for each
         degrees = graph.sum(axis=1)
         strength = flags.lambda_g * float(degrees[degrees > 0].mean())
         settings = replace(settings, smoothing=min(strength, STRONGEST_SMOOTHING))
-    return fit_inputs(inputs, settings)
+    return fit_slide(counts, spots, cells, settings)
 
 
 def _imputed_files(flags: Namespace, compression: str) -> dict[int, tuple[str, ...]]:

@@ -2,11 +2,12 @@
 
 import io
 import warnings
-from collections.abc import Collection
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
+import pandas as pd
 from scipy import sparse
 
 from unstir.errors import InputError
@@ -67,11 +68,56 @@ class _Overflowing:
         return len(whole)
 
 
-def open_anndata(path: Path, tables: Collection[str] = ()) -> Any:
-    """An .h5ad file or a zarr store, with the attributes of an AnnData but its matrices on disk.
+@dataclass(frozen=True)
+class Annotated:
+    """The attributes of an AnnData that readers use, for data that come in another form."""
 
-    Of `obsm` and `obsp`, it has what describes the layout, and the `tables`.
-    """
+    X: Any
+    obs: pd.DataFrame
+    var: pd.DataFrame
+    raw: "Annotated | None" = None
+    layers: Mapping[str, Any] = field(default_factory=dict)
+    obsm: Mapping[str, Any] = field(default_factory=dict)
+    obsp: Mapping[str, Any] = field(default_factory=dict)
+    varm: Mapping[str, Any] = field(default_factory=dict)
+    uns: Mapping[str, Any] = field(default_factory=dict)
+
+
+class _Slot(Mapping[str, Any]):
+    """A stored mapping such as `obsm`, whose members are read only when asked for."""
+
+    def __init__(self, path: Path, group: Any, n_rows: int | None = None) -> None:
+        self._path, self._group, self._n_rows = path, group, n_rows
+        self._keys = sorted(group or ())
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._keys)
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._keys
+
+    def __getitem__(self, key: str) -> Any:
+        import anndata
+
+        if key not in self:
+            raise KeyError(key)
+        with reading(self._path, "AnnData"), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            if self._n_rows is None and self._group[key].attrs.get("encoding-type") == "dict":
+                return _Slot(self._path, self._group[key])
+            value = anndata.io.read_elem(self._group[key])
+            if self._n_rows is not None and value.shape[:1] != (self._n_rows,):
+                raise InputError(f"{self._path} is damaged: {key!r} does not fit its rows.")
+        if sparse.issparse(value):
+            check_indices(value, self._path)
+        return value
+
+
+def open_anndata(path: Path) -> Any:
+    """An .h5ad file or a zarr store, with the attributes of an AnnData but its matrices on disk."""
     import anndata
 
     with reading(path, "AnnData"), warnings.catch_warnings():
@@ -87,25 +133,11 @@ def open_anndata(path: Path, tables: Collection[str] = ()) -> Any:
             known = kind in ("array", "csr_matrix", "csc_matrix")
             return RowsOnDisk(path, stored, (len(obs), n_columns)) if known else None
 
-        def wanted(slot: str) -> dict[str, Any]:
-            keys = (key for key in store.get(slot, ()) if "spatial" in key or key in tables)
-            found = {key: read(store[slot][key]) for key in keys}
-            if misfits := [key for key, value in found.items() if value.shape[:1] != (len(obs),)]:
-                raise InputError(
-                    f"{path} is damaged: {slot}[{misfits[0]!r}] does not fit its rows."
-                )
-            for value in filter(sparse.issparse, found.values()):
-                check_indices(value, path)
-            return found
-
         raw = None
         if "raw/var" in store:
             genes = read(store["raw/var"])
-            raw = SimpleNamespace(X=matrix(store.get("raw/X"), len(genes)), var=genes)
-        libraries = store.get("uns/spatial")
-        uns = {"spatial": list(libraries)} if hasattr(libraries, "keys") else {}
-        if "uns/spatialdata_attrs" in store:
-            uns["spatialdata_attrs"] = read(store["uns/spatialdata_attrs"])
+            raw = Annotated(matrix(store.get("raw/X"), len(genes)), obs, genes)
         layers = {name: matrix(store["layers"][name]) for name in store.get("layers", ())}
-        slots = {"obsm": wanted("obsm"), "obsp": wanted("obsp"), "layers": layers, "uns": uns}
-        return SimpleNamespace(X=matrix(store.get("X")), obs=obs, var=var, raw=raw, **slots)
+        lengths = {"obsm": len(obs), "obsp": len(obs), "varm": len(var), "uns": None}
+        slots = {name: _Slot(path, store.get(name), n) for name, n in lengths.items()}
+        return Annotated(matrix(store.get("X")), obs, var, raw, layers, **slots)

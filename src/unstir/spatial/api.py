@@ -1,39 +1,47 @@
 """`deconvolve`: the workflow's entry point."""
 
-import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
-from unstir.engine.arrays import Array
 from unstir.engine.parallel.blocks import use_threads
-from unstir.errors import InputError, listing
-from unstir.spatial.data.genes import SharedGenes, match_genes, own_genes
+from unstir.errors import InputError
+from unstir.io.samples import Samples, Sheet
+from unstir.results import recorded, stage
+from unstir.spatial.data.counts import Counts
+from unstir.spatial.data.reference import Reference
 from unstir.spatial.data.settings import Settings
-from unstir.spatial.data.slide import Slide
+from unstir.spatial.data.spots import Spots
 from unstir.spatial.fit.panel import choose_panel
 from unstir.spatial.pipeline import run_pipeline
-from unstir.spatial.reading.cohort import join_slides
-from unstir.spatial.reading.inputs import cells_per_spot, load_reference, load_slide, with_layout
+from unstir.spatial.reading.cohort import cohort_samples, is_cohort, join_slides, slide_samples
+from unstir.spatial.reading.inputs import (
+    cells_per_spot,
+    inside_tissue,
+    load_reference,
+    load_slide,
+    matched,
+    with_layout,
+)
 from unstir.spatial.reading.side_tables import gene_list
 from unstir.spatial.result import Deconvolution
 
-log = logging.getLogger(__name__)
 
-
+@recorded
 def deconvolve(
     slide: Any,
     reference: Any = None,
     labels: Any = None,
     *,
+    samples: Sheet | None = None,
     label_column: str | None = None,
     layer: str | None = None,
     coordinates: Any = None,
     adjacency: Any = None,
     sections: Any = None,
     cell_counts: Any = None,
-    genes: Sequence[str] | str | os.PathLike[str] | None = None,
+    genes: Iterable[str] | str | os.PathLike[str] | None = None,
     platform: str = "auto",
     selection: float | None = None,
     smoothing: float | None = None,
@@ -49,9 +57,13 @@ def deconvolve(
     slide, reference : AnnData, DataFrame or path
         Raw counts. Without `labels`, the reference is a table of one profile for each type.
         Without a reference, the slide's own parts are found. A list or dict of slides is fitted
-        as one cohort, and the slides are not changed.
+        as one cohort.
     labels : column of `reference.obs`, Series, array or path
-        Each cell's type. `label_column` picks from a table with several columns.
+        Each cell's type.
+    samples : DataFrame or path
+        A sample sheet, whose first column names the slides, or the sections of one.
+    label_column
+        The column to take from a table of labels with several.
     layer
         The slide's layer with the raw counts; by default they are looked for.
     coordinates, adjacency : array, DataFrame or path
@@ -71,83 +83,83 @@ def deconvolve(
         The most types in a spot; 2 is RCTD's doublet mode.
     discover
         Add types that the slide has and the reference lacks.
+    seed
+        Picks the samples of spots and cells.
     key_added
         An AnnData slide gains `obsm[key_added]`, a DataFrame, and more under that prefix.
+
+    Returns
+    -------
+    Deconvolution
     """
     settings = Settings(gene_list(genes), platform, selection, smoothing, max_types, seed, discover)
-    layout = coordinates, adjacency, sections
     with use_threads():
-        inputs = read_inputs(slide, reference, labels, label_column, layer, layout, cell_counts)
-        result = fit_inputs(inputs, settings)
-    if hasattr(slide, "obsm"):
+        with stage("read"):
+            slides, counts, spots, cells = read_inputs(
+                slide,
+                reference,
+                labels,
+                samples=samples,
+                label_column=label_column,
+                layer=layer,
+                coordinates=coordinates,
+                adjacency=adjacency,
+                sections=sections,
+            )
+            n_cells = None if cell_counts is None else cells_per_spot(spots, cell_counts)
+        with stage("fit"):
+            result = replace(fit_slide(counts, spots, cells, settings), samples=slides)
+    if n_cells is not None:
+        result = replace(result, cell_counts=result.proportions * n_cells)
+    if slides.left_out:
+        result.chosen["slides_left_out"] = list(slides.left_out)
+    if hasattr(slide, "obs_names"):
         result.store(slide, key_added)
+    elif is_cohort(slide):
+        for name, source in slides.sources.items():
+            if hasattr(source, "obs_names"):
+                result.store(source, key_added, sample=name)
     return result
 
 
-class Inputs(NamedTuple):
-    """Everything read and matched."""
-
-    slide: Slide
-    shared: SharedGenes
-    labels: Array | None
-    cells: Array | None
-    left_out: list[str]  # slides of a cohort
-
-
 def read_inputs(
-    slide_source: Any,
-    reference_source: Any,
-    labels: Any,
-    label_column: str | None,
-    layer: str | None,
-    layout: tuple[Any, Any, Any],
-    cell_counts: Any,
-) -> Inputs:
-    if reference_source is None and labels is not None:
+    slide: Any,
+    reference: Any = None,
+    labels: Any = None,
+    *,
+    samples: Sheet | None = None,
+    label_column: str | None = None,
+    layer: str | None = None,
+    coordinates: Any = None,
+    adjacency: Any = None,
+    sections: Any = None,
+) -> tuple[Samples, Counts, Spots, Reference | None]:
+    """Everything read, with spots and cells as rows, and on the genes that both sides have."""
+    if reference is None and labels is not None:
         raise InputError("Labels belong to the cells of a reference; give one with --reference.")
-    is_cohort, left_out = isinstance(slide_source, list | tuple | dict), list[str]()
-    if not is_cohort:  # first, as it is quick to open and the reference may not be
-        slide, positions = load_slide(slide_source, layer)
-    counts = None
-    if reference_source is not None:
-        reference = load_reference(reference_source, labels, label_column)
-        counts, labels = reference.counts, reference.labels
-    if is_cohort:
-        (slide, left_out), positions = join_slides(slide_source, counts, layer), None
-    shared = own_genes(slide.counts) if counts is None else match_genes(slide.counts, counts)
-    spots = shared.slide.counts.rows
-    if slide.counts.may_be_transposed and spots.has_duplicates:
-        repeated = listing(spots[spots.duplicated()].unique())
-        raise InputError(
-            f"{slide.counts.source} names {repeated} more than once; each spot needs its own name."
-        )
-    coordinates, adjacency, sections = layout
-    slide = replace(slide, counts=shared.slide.counts)
-    slide = with_layout(
-        slide, positions if coordinates is None else coordinates, adjacency, sections
-    )
-    if "in_tissue" in slide.annotations:
-        outside = slide.annotations["in_tissue"].isin([0, "0"]).to_numpy()
-        if 0 < outside.sum() < len(outside):  # their ambient RNA would distort the whole model
-            log.warning("Spots outside the tissue (in_tissue is 0), left empty: %d.", outside.sum())
-            view = replace(shared.slide, ignored=outside)
-            shared = SharedGenes(view, view if counts is None else shared.reference, shared.names)
-    cells = None if cell_counts is None else cells_per_spot(slide, cell_counts)
-    return Inputs(slide, shared, labels, cells, left_out)
-
-
-def fit_inputs(inputs: Inputs, settings: Settings) -> Deconvolution:
-    if inputs.shared.reference is inputs.shared.slide:
-        from unstir.spatial.discovery.reference_free import (
-            panel_from_slide,  # scikit-learn is slow to import
-        )
-
-        panel = panel_from_slide(inputs.shared, settings)
+    # The slides come first, as they are quick to open and the reference may not be.
+    if is_cohort(slide):
+        slides = cohort_samples(slide, samples)
     else:
-        panel = choose_panel(inputs.shared, inputs.labels, settings)
-    result = run_pipeline(inputs.slide, panel, settings)
-    if inputs.left_out:
-        result.chosen["slides_left_out"] = inputs.left_out
-    if inputs.cells is None:
-        return result
-    return replace(result, cell_counts=result.proportions * inputs.cells)
+        counts, spots = load_slide(slide, layer, with_positions=coordinates is None)
+    cells = None if reference is None else load_reference(reference, labels, label_column)
+    if is_cohort(slide):
+        slides, counts, spots = join_slides(
+            slides, lambda _, own: matched(own, Spots(own.rows), cells)[0], layer
+        )
+    counts, spots, cells = matched(counts, spots, cells)
+    spots = with_layout(spots, coordinates, adjacency, sections)
+    if not is_cohort(slide):
+        slides = slide_samples(slide, spots.sections, samples)
+    return slides, inside_tissue(counts, spots), spots, cells
+
+
+def fit_slide(
+    counts: Counts, spots: Spots, reference: Reference | None, settings: Settings
+) -> Deconvolution:
+    if reference is not None:
+        return run_pipeline(spots, choose_panel(counts, reference, settings), settings)
+    # scikit-learn is slow to import
+    from unstir.spatial.discovery.reference_free import panel_from_slide
+
+    return run_pipeline(spots, panel_from_slide(counts, settings), settings)

@@ -10,7 +10,7 @@ from unstir.errors import InputError
 from unstir.spatial.cvae.correction import learn_translation
 from unstir.spatial.data.graph import among, neighbour_graph
 from unstir.spatial.data.settings import Settings
-from unstir.spatial.data.slide import Slide
+from unstir.spatial.data.spots import Spots
 from unstir.spatial.discovery.missing_types import add_missing_types, warn_of_missing_type
 from unstir.spatial.fit.learning import learn_model
 from unstir.spatial.fit.model import joined
@@ -30,16 +30,16 @@ from unstir.spatial.tabulation import tabulate
 log = logging.getLogger(__name__)
 
 
-def run_pipeline(slide: Slide, panel: Panel, settings: Settings) -> Deconvolution:
-    neighbours = meanwhile(lambda: None if settings.smoothing == 0 else neighbour_graph(slide))
-    spots, sample = sample_spots(panel.slide, panel.totals, settings.seed)
+def run_pipeline(spots: Spots, panel: Panel, settings: Settings) -> Deconvolution:
+    neighbours = meanwhile(lambda: None if settings.smoothing == 0 else neighbour_graph(spots))
+    sampled, sample = sample_spots(panel.slide, panel.totals, settings.seed)
     gains = Gains(np.ones(len(panel.names)), 0.0)
     if settings.platform != "none" and panel.has_reference:
         gains = estimate_gains(panel.totals, sample, panel.reference)
     translation, diagnostics = None, None
     if settings.platform == "cvae":
         translation = learn_translation(panel, sample, gains, settings.seed)
-        diagnostics = translation.diagnostics(panel, spots, sample)
+        diagnostics = translation.diagnostics(panel, sampled, sample)
         panel = panel._replace(reference=translation.decoded(panel.reference, gains))
     if settings.discover and panel.has_reference:
         panel, gains = add_missing_types(panel, sample, gains, settings.seed)
@@ -62,7 +62,7 @@ def run_pipeline(slide: Slide, panel: Panel, settings: Settings) -> Deconvolutio
     final = translation.guiding(model) if translation else model
     basis = panel.totals, model.profiles
     fits = joined(
-        panel.slide.counts.map(lambda *block: final.fit(view.dense(*block)), "Fitting spots", basis)
+        panel.slide.map(lambda *block: final.fit(view.dense(*block)), "Fitting spots", basis)
     )
     graph = among(neighbours(), fits.counts > 0)
     converged = bool(fits.converged.all())
@@ -70,7 +70,7 @@ def run_pipeline(slide: Slide, panel: Panel, settings: Settings) -> Deconvolutio
         edges = edges_of(graph)
         if smoothing is None:
             tuning["smoothing"] = held_out.smoothing_curve(
-                model, edges, spots[:TUNING_SPOTS], fits.mean
+                model, edges, sampled[:TUNING_SPOTS], fits.mean
             )
             smoothing = tuned_smoothing(tuning["smoothing"])
         if smoothing:
@@ -91,4 +91,4 @@ def run_pipeline(slide: Slide, panel: Panel, settings: Settings) -> Deconvolutio
         "converged": converged,
         "seed": settings.seed,
     }
-    return replace(tabulate(slide, panel, model, fits, tuning, chosen), cvae=diagnostics)
+    return replace(tabulate(spots, panel, model, fits, tuning, chosen), cvae=diagnostics)

@@ -1,17 +1,29 @@
 """The result of a deconvolution, and its place in an AnnData."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
 from unstir.engine.arrays import Array
+from unstir.io.samples import Samples
+from unstir.results import BySample, Result, Writer
 from unstir.spatial.cvae.diagnostics import CvaeDiagnostics
+from unstir.spatial.data.spots import mean_shares, origins, samples_in, title_of
+from unstir.spatial.output.into_anndata import rows_for, store_run
+from unstir.spatial.output.writing import writers
+from unstir.spatial.reading.stored_runs import StoredRun
+
+if TYPE_CHECKING:
+    from unstir.report.page import Page
+
+# The fields that are tables of spots x types, or None.
+_TABLES = ("proportions", "lower", "upper", "presence_probability", "rna_shares", "cell_counts")
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Deconvolution:
+class Deconvolution(Result):
     """Tables by spot keep the slide's order, and are NaN for a spot with no usable counts.
 
     Attributes
@@ -37,7 +49,11 @@ class Deconvolution:
         Expected numbers of cells, if each spot's total was given.
     cvae
         With `platform="cvae"`, what the network learnt.
+    samples
+        The slides, or the sections of one, with their files and sample sheet.
     """
+
+    command: ClassVar[str] = "deconvolve"
 
     proportions: pd.DataFrame
     lower: pd.DataFrame
@@ -53,6 +69,7 @@ class Deconvolution:
     sections: Array | None
     cell_counts: pd.DataFrame | None = None
     cvae: CvaeDiagnostics | None = None
+    samples: Samples = field(default_factory=samples_in)
 
     def __repr__(self) -> str:
         return "Deconvolution({:,} spots, {} types)".format(*self.proportions.shape)
@@ -68,17 +85,42 @@ class Deconvolution:
 
     def tables(self) -> dict[str, pd.DataFrame]:
         """All tables of spots x types, by name."""
-        names = "proportions lower upper presence presence_probability rna_shares cell_counts"
-        return {name: table for name in names.split() if (table := getattr(self, name)) is not None}
+        names = (*_TABLES[:3], "presence", *_TABLES[3:])
+        return {name: table for name in names if (table := getattr(self, name)) is not None}
 
-    def store(self, data: Any, key: str = "proportions") -> None:
-        """Put the results in an AnnData of the same spots, under names that start with `key`."""
-        data.obsm.pop(f"{key}_cell_counts", None)
-        for name, table in self.tables().items():
-            slot = key if name == "proportions" else f"{key}_{name}"
-            data.obsm[slot] = table.set_axis(data.obs_names)
-        for name, column in self.spots.items():
-            data.obs[f"{key}_{name}"] = column.array
-        if self.coordinates is not None and "spatial" not in data.obsm:
-            data.obsm["spatial"] = self.coordinates
-        data.uns[key] = {"params": {k: v for k, v in self.chosen.items() if v is not None}}
+    def origins(self) -> pd.DataFrame:
+        """Each spot's `sample`, and its `name` in that sample's source."""
+        return origins(self.samples, self.proportions.index, self.sections)
+
+    def by_sample(self) -> BySample:
+        """Each slide's or section's mean shares of cells, and its number of spots with counts."""
+        return mean_shares(self.proportions, self.origins()["sample"])
+
+    def files(self) -> dict[str, Writer]:
+        return writers(self)
+
+    def report(self) -> "Page":
+        from unstir.spatial.output.report import deconvolution_page
+
+        return deconvolution_page(self, title_of(self.samples))
+
+    def store(self, data: Any, key: str = "proportions", sample: str | None = None) -> None:
+        """Put the results in an AnnData, under names that start with `key`.
+
+        Its spots are matched by name; of several slides, to those of `sample`.
+        """
+        if (rows := rows_for(data, self.origins(), sample)) is not None:
+            store_run(self, data, key, rows)
+
+    @classmethod
+    def load(cls, source: Any, key: str | None = None) -> "Deconvolution":
+        """From its folder, or an AnnData that it filled; by default the latest run in that."""
+        run = StoredRun.open(source, key)
+        tables: dict[str, Any] = {name: run.table(name) for name in _TABLES}
+        return cls(
+            **tables,
+            **run.about(),
+            coordinates=run.spots.coordinates,
+            sections=run.spots.sections,
+            samples=run.samples,
+        )

@@ -28,8 +28,17 @@ def simulate(
 ) -> tuple["AnnData", "AnnData"]:
     """Simulate a hexagonal slide of layered tissue. The first two types are closely related.
 
-    `platform_effect` is the standard deviation of the genes' log gains; each type's profile also
-    shifts by a quarter of that.
+    Parameters
+    ----------
+    n_spots, n_genes, n_types
+    cells_per_spot, counts_per_cell
+        Their means on the slide. The reference's cells have five times the counts.
+    cells_per_type
+        In the reference.
+    platform_effect
+        The standard deviation of the genes' log gains; each type's profile also shifts by a
+        quarter of that.
+    seed
 
     Returns
     -------

@@ -9,7 +9,7 @@ import pandas as pd
 from unstir.engine.parallel.blocks import map_blocks
 from unstir.engine.row_solver.rows import proportions_of
 from unstir.spatial.data.genes import top_markers
-from unstir.spatial.data.slide import Slide
+from unstir.spatial.data.spots import Spots
 from unstir.spatial.fit.intervals import share_intervals
 from unstir.spatial.fit.model import SlideModel, SpotFits
 from unstir.spatial.fit.panel import Panel
@@ -19,14 +19,14 @@ log = logging.getLogger(__name__)
 
 
 def tabulate(
-    slide: Slide,
+    spots: Spots,
     panel: Panel,
     model: SlideModel,
     fits: SpotFits,
     tuning: dict[str, pd.DataFrame],
     chosen: dict[str, Any],
 ) -> Deconvolution:
-    names, types, empty = panel.slide.counts.rows, panel.reference.types, fits.counts == 0
+    names, types, empty = spots.names, panel.reference.types, fits.counts == 0
     if empty.any():
         log.warning(
             "Spots with no counts in the genes used, whose rows are empty: %d.", empty.sum()
@@ -49,13 +49,13 @@ def tabulate(
     values[:, empty] = np.nan
     proportions, *others = (pd.DataFrame(table, names, types, copy=False) for table in values)
     quality = {"depth_effect": fits.depth_effect, "misfit": fits.misfit}
-    spots = {
+    about_spots = {
         "counts": fits.counts.astype(np.int64),
         **{name: np.where(empty, np.nan, x).astype(np.float32) for name, x in quality.items()},
         "dominant_type": dominant,
     }
-    if slide.sections is not None:
-        spots["section"] = pd.Categorical(slide.sections)
+    if spots.sections is not None:
+        about_spots["section"] = pd.Categorical(spots.sections)
     profiles = pd.DataFrame(model.profiles, types, panel.names)
     about_types = {
         "reference_cells": np.where(
@@ -72,11 +72,11 @@ def tabulate(
         upper,
         presence,
         rna_shares,
-        pd.DataFrame(spots, names),
+        pd.DataFrame(about_spots, names),
         profiles,
         pd.DataFrame(about_types, types),
         tuning,
         chosen | {"has_reference": panel.has_reference},
-        slide.coordinates,
-        slide.sections,
+        spots.coordinates,
+        spots.sections,
     )

@@ -116,7 +116,7 @@ def _like_the_slide(
     if panel.cells is None:
         raise InputError("The CVAE needs single cells; give a reference with --labels.")
     (view, type_of), reference = panel.cells, panel.reference
-    order = shuffled(view.counts.rows, seed)
+    order = shuffled(view.rows, seed)
     order = order[type_of[order] >= 0]
     turn = pd.Series(order).groupby(type_of[order]).cumcount().to_numpy()
     chosen = order[np.argsort(turn, kind="stable")[:_SAMPLED_CELLS]]

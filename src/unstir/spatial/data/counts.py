@@ -19,29 +19,73 @@ from unstir.io.resume import map_resumably
 Result = TypeVar("Result")
 
 _BLOCK_ROWS = 512
-_LARGEST_COUNT = 1e9
+_LARGEST_COUNT = 1e9  # beyond any instrument; a larger value is a code for something else
 
 
 @dataclass(frozen=True)
 class Counts:
-    """Spots or cells by genes.
+    """Spots or cells by genes. Columns of one gene are added up as they are read.
 
-    `matrix` is anything whose row slices are arrays or CSR matrices. `gene_names` holds each
-    naming that is known, such as symbols and ids. A plain table may be the other way round.
+    Attributes
+    ----------
+    matrix
+        Anything whose row slices are arrays or CSR matrices.
+    gene_names
+        Each naming of its columns that is known, such as symbols and ids.
+    genes, gene_of
+        The genes in use, and each column's place among them; `n_genes` if it is not used.
+    may_be_transposed
+        A plain table may be the other way round, until its genes are matched.
     """
 
     source: str
     matrix: Any
     rows: pd.Index
     gene_names: tuple[pd.Index, ...]
+    genes: pd.Index
+    gene_of: Array
     may_be_transposed: bool = False
+    ignored: Array | None = None  # rows that read as zeros
     column_totals: Array | None = None  # if already known
+
+    @classmethod
+    def of(
+        cls,
+        source: str,
+        matrix: Any,
+        rows: pd.Index,
+        gene_names: tuple[pd.Index, ...],
+        may_be_transposed: bool = False,
+    ) -> "Counts":
+        """With every column as a gene of its own."""
+        genes = gene_names[0]
+        return cls(
+            source, matrix, rows, gene_names, genes, np.arange(len(genes)), may_be_transposed
+        )
+
+    @property
+    def n_genes(self) -> int:
+        return len(self.genes)
 
     def orientations(self) -> list["Counts"]:
         if not self.may_be_transposed:
             return [self]
-        flipped = Counts(self.source, self.matrix.T, self.gene_names[0], (self.rows,))
+        flipped = Counts.of(self.source, self.matrix.T, self.gene_names[0], (self.rows,))
         return [replace(self, may_be_transposed=False), flipped]
+
+    def with_genes(self, genes: pd.Index, gene_of: Array) -> "Counts":
+        """`gene_of` is negative for a column that is not used."""
+        return replace(self, genes=genes, gene_of=np.where(gene_of < 0, len(genes), gene_of))
+
+    def on(self, genes: Array) -> "Counts":
+        """Narrowed to the genes at these places."""
+        renumbered = np.full(self.n_genes + 1, -1)
+        renumbered[genes] = np.arange(len(genes))
+        return self.with_genes(self.genes[genes], renumbered[self.gene_of])
+
+    def detached(self) -> "Counts":
+        """Without the matrix, for work that is handed its blocks and may be sent to a cluster."""
+        return replace(self, matrix=None)
 
     def map(
         self,
@@ -61,6 +105,58 @@ class Counts:
         task = on_block, self.matrix, blocks_of(len(self.rows), _BLOCK_ROWS)
         return map_resumably(*task, label, (self.rows, basis)) if label else map_anywhere(*task)
 
+    def sums(self, rows: slice, block: Matrix, groups: Array, n_groups: int) -> Array:
+        """Add up the rows of each group; a row of group -1 is skipped."""
+        if self.ignored is not None:
+            groups = np.where(self.ignored[rows], -1, groups)
+        out = np.zeros((n_groups, self.n_genes + 1), np.float32)
+        targets = kernel_ready(groups, np.int64), kernel_ready(self.gene_of, np.uint32)
+        if (bad := _add_rows(_flat(block), *targets, out)) >= 0:
+            raise _not_counts(self, rows.start + bad, block[[bad]])
+        return out[:, :-1]
+
+    def dense(self, rows: slice, block: Matrix) -> Array:
+        return self.sums(rows, block, np.arange(block.shape[0]), block.shape[0])
+
+    def totals(self, groups: Array, n_groups: int) -> Array:
+        """Sums over all rows of each group, (n_groups, n_genes)."""
+        matrix, n_rows = self.matrix, len(groups)
+
+        def add_up(part: slice) -> Array:
+            total = np.zeros((n_groups, self.n_genes))
+            for start in range(part.start, part.stop, _BLOCK_ROWS):
+                rows = slice(start, min(start + _BLOCK_ROWS, part.stop))
+                total += self.sums(rows, row_block(matrix, rows), groups[rows], n_groups)
+            return total
+
+        # Few, long parts, as each one's sums are held until the end.
+        part_rows = _BLOCK_ROWS * -(-n_rows // (16 * _BLOCK_ROWS))
+        return np.asarray(sum(map_blocks(add_up, n_rows, part_rows, "Reading")))
+
+    def gene_totals(self) -> Array:
+        if self.column_totals is not None and self.ignored is None:
+            return np.bincount(self.gene_of, self.column_totals, self.n_genes + 1)[:-1]
+        return np.asarray(self.totals(np.zeros(len(self.rows), int), 1)[0])
+
+    def first_columns(self) -> Array:
+        """For each gene, the first of its columns."""
+        return np.unique(self.gene_of, return_index=True)[1][: self.n_genes]
+
+    def take(self, chosen: Array) -> Array:
+        """The rows `chosen`, in that order, as a dense array."""
+        is_chosen = np.zeros(len(self.rows), bool)
+        is_chosen[chosen] = True
+
+        def pick(rows: slice) -> Array:
+            wanted = is_chosen[rows]
+            if not wanted.any():
+                return np.zeros((0, self.n_genes), np.float32)
+            groups = np.where(wanted, np.cumsum(wanted) - 1, -1)
+            return self.sums(rows, row_block(self.matrix, rows), groups, int(wanted.sum()))
+
+        taken = np.concatenate(map_blocks(pick, len(is_chosen), _BLOCK_ROWS))
+        return taken[np.argsort(np.argsort(chosen))]
+
 
 def row_block(matrix: Any, rows: slice) -> Matrix:
     if not sparse.issparse(matrix):
@@ -79,7 +175,7 @@ def table_counts(frame: pd.DataFrame, source: str) -> Counts:
         values = frame.to_numpy(np.float32, na_value=np.nan)
     except (TypeError, ValueError) as error:
         raise InputError(f"{source} must hold only numbers, with names as its index.") from error
-    return Counts(source, values, frame.index.astype(str), (frame.columns.astype(str),), True)
+    return Counts.of(source, values, frame.index.astype(str), (frame.columns.astype(str),), True)
 
 
 def are_counts(values: Array) -> Array:
@@ -127,80 +223,6 @@ def _add_rows(block: _Flat, row_target: Array, column_target: Array, out: Array)
             for j in range(len(values)):
                 target[column_target[j]] += values[j]
     return -1
-
-
-@dataclass(frozen=True)
-class GeneView:
-    """Counts on some genes. `gene_of` gives each column's gene, or `n_genes` if it is not used.
-
-    Columns of one gene are added up.
-    """
-
-    counts: Counts
-    gene_of: Array
-    n_genes: int
-    ignored: Array | None = None  # rows that read as zeros
-
-    def on(self, genes: Array) -> "GeneView":
-        renumbered = np.full(self.n_genes + 1, len(genes))
-        renumbered[genes] = np.arange(len(genes))
-        return replace(self, gene_of=renumbered[self.gene_of], n_genes=len(genes))
-
-    def detached(self) -> "GeneView":
-        """Without the matrix, for work that is handed its blocks and may be sent to a cluster."""
-        return replace(self, counts=replace(self.counts, matrix=None))
-
-    def sums(self, rows: slice, block: Matrix, groups: Array, n_groups: int) -> Array:
-        """Add up the rows of each group; a row of group -1 is skipped."""
-        if self.ignored is not None:
-            groups = np.where(self.ignored[rows], -1, groups)
-        out = np.zeros((n_groups, self.n_genes + 1), np.float32)
-        targets = kernel_ready(groups, np.int64), kernel_ready(self.gene_of, np.uint32)
-        if (bad := _add_rows(_flat(block), *targets, out)) >= 0:
-            raise _not_counts(self.counts, rows.start + bad, block[[bad]])
-        return out[:, :-1]
-
-    def dense(self, rows: slice, block: Matrix) -> Array:
-        return self.sums(rows, block, np.arange(block.shape[0]), block.shape[0])
-
-    def totals(self, groups: Array, n_groups: int) -> Array:
-        """Sums over all rows of each group, (n_groups, n_genes)."""
-        matrix, n_rows = self.counts.matrix, len(groups)
-
-        def add_up(part: slice) -> Array:
-            total = np.zeros((n_groups, self.n_genes))
-            for start in range(part.start, part.stop, _BLOCK_ROWS):
-                rows = slice(start, min(start + _BLOCK_ROWS, part.stop))
-                total += self.sums(rows, row_block(matrix, rows), groups[rows], n_groups)
-            return total
-
-        # Few, long parts, as each one's sums are held until the end.
-        part_rows = _BLOCK_ROWS * -(-n_rows // (16 * _BLOCK_ROWS))
-        return np.asarray(sum(map_blocks(add_up, n_rows, part_rows, "Reading")))
-
-    def gene_totals(self) -> Array:
-        if self.counts.column_totals is not None and self.ignored is None:
-            return np.bincount(self.gene_of, self.counts.column_totals, self.n_genes + 1)[:-1]
-        return np.asarray(self.totals(np.zeros(len(self.counts.rows), int), 1)[0])
-
-    def first_columns(self) -> Array:
-        """For each gene, the first of its columns."""
-        return np.unique(self.gene_of, return_index=True)[1][: self.n_genes]
-
-    def take(self, chosen: Array) -> Array:
-        """The rows `chosen`, in that order, as a dense array."""
-        is_chosen = np.zeros(len(self.counts.rows), bool)
-        is_chosen[chosen] = True
-
-        def pick(rows: slice) -> Array:
-            wanted = is_chosen[rows]
-            if not wanted.any():
-                return np.zeros((0, self.n_genes), np.float32)
-            groups = np.where(wanted, np.cumsum(wanted) - 1, -1)
-            return self.sums(rows, row_block(self.counts.matrix, rows), groups, int(wanted.sum()))
-
-        taken = np.concatenate(map_blocks(pick, len(is_chosen), _BLOCK_ROWS))
-        return taken[np.argsort(np.argsort(chosen))]
 
 
 def shuffled(names: pd.Index, seed: int) -> Array:

@@ -2,8 +2,8 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import product
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,7 @@ import pandas as pd
 from unstir.engine.arrays import Array
 from unstir.engine.parallel.blocks import map_blocks
 from unstir.errors import InputError, listing
-from unstir.spatial.data.counts import Counts, GeneView
+from unstir.spatial.data.counts import Counts
 
 log = logging.getLogger(__name__)
 
@@ -22,14 +22,6 @@ _PROTOCOL_GENES = (
     r"|ENSG00000(198(695|712|727|763|786|804|840|886|888|899|938)|210082|211459|212907|228253)"
     r"(\.\d+)?|ENSMUSG0000006(43(3[6-9]|[4-6]\d|7[0-2])|5947)(\.\d+)?"
 )
-
-
-class SharedGenes(NamedTuple):
-    """Both sides on their shared genes, in an order that depends on neither file."""
-
-    slide: GeneView
-    reference: GeneView
-    names: pd.Index
 
 
 def gene_keys(names: pd.Index, any_case: bool) -> pd.Index:
@@ -43,8 +35,11 @@ def gene_keys(names: pd.Index, any_case: bool) -> pd.Index:
     )
 
 
-def match_genes(slide: Counts, reference: Counts) -> SharedGenes:
-    """Use the orientations and namings that overlap most; letter case counts only if it can."""
+def match_genes(slide: Counts, reference: Counts) -> tuple[Counts, Counts]:
+    """Both on their shared genes, in an order that depends on neither file.
+
+    The orientations and namings that overlap most are used; letter case counts only if it can.
+    """
     best: tuple[pd.Index, list[tuple[Counts, pd.Index]]] = pd.Index([]), []
     best_merit = False, 0
     for any_case in (False, True):
@@ -71,17 +66,17 @@ def match_genes(slide: Counts, reference: Counts) -> SharedGenes:
             f"{listing(reference.gene_names[0], 2)}; name the genes of both in the same way."
         )
     keys = keys[np.argsort(gene_keys(keys, True).to_numpy(str), kind="stable")]
-    views = []
+    matched = []
     for counts, own in pair:
         gene_of = keys.get_indexer(own)
         if len(repeated := own[own.duplicated() & (gene_of >= 0)].unique()):
             log.warning("%s repeats %s; their counts were added.", counts.source, listing(repeated))
-        views.append(GeneView(counts, np.where(gene_of < 0, len(keys), gene_of), len(keys)))
-    first_column = views[0].first_columns()
-    return SharedGenes(views[0], views[1], pair[0][0].gene_names[0][first_column].astype(str))
+        matched.append(counts.with_genes(keys, gene_of))
+    names = matched[0].gene_names[0][matched[0].first_columns()].astype(str)
+    return replace(matched[0], genes=names), replace(matched[1], genes=names)
 
 
-def own_genes(slide: Counts) -> SharedGenes:
+def own_genes(slide: Counts) -> Counts:
     """Without a reference, a table's rows are its spots unless its columns are barcodes."""
     forms = slide.orientations()
     slide = forms[
@@ -89,40 +84,41 @@ def own_genes(slide: Counts) -> SharedGenes:
     ]
     names = slide.gene_names[0]
     gene_of, distinct = pd.factorize(names.where(names != ""), sort=True)
-    view = GeneView(slide, np.where(gene_of < 0, len(distinct), gene_of), len(distinct))
-    return SharedGenes(view, view, distinct.astype(str))
+    return slide.with_genes(distinct.astype(str), gene_of)
 
 
-def find_genes(wanted: pd.Index, views: Sequence[GeneView]) -> Array:
-    """Each name's gene, or -1, by any naming of the views. Exact spelling comes first."""
+def find_genes(wanted: pd.Index, sides: Sequence[Counts]) -> Array:
+    """Each name's gene, or -1, by any naming of either side. Exact spelling comes first."""
     found = np.full(len(wanted), -1)
-    for any_case, view in product((False, True), views):
-        for names in view.counts.gene_names:
-            known = pd.Series(view.gene_of, gene_keys(names, any_case))[view.gene_of < view.n_genes]
+    for any_case, counts in product((False, True), sides):
+        for names in counts.gene_names:
+            known = pd.Series(counts.gene_of, gene_keys(names, any_case))[
+                counts.gene_of < counts.n_genes
+            ]
             known = known[~known.index.duplicated()]
             genes = known.reindex(gene_keys(wanted, any_case), fill_value=-1)
             found = np.where(found < 0, genes, found)
     return found
 
 
-def given_genes(shared: SharedGenes, wanted: Sequence[str]) -> Array:
+def given_genes(sides: Sequence[Counts], wanted: Sequence[str]) -> Array:
     """Which shared genes the user named."""
     names = pd.Index(wanted, dtype=str)
-    found = find_genes(names, [shared.slide, shared.reference])
+    found = find_genes(names, sides)
     if len(missing := names[found < 0]):
         log.warning("Not on both the slide and the reference, so not used: %s.", listing(missing))
-    return np.isin(np.arange(len(shared.names)), found)
+    return np.isin(np.arange(sides[0].n_genes), found)
 
 
-def follows_the_protocol(shared: SharedGenes) -> Array:
+def follows_the_protocol(sides: Sequence[Counts]) -> Array:
     """Mitochondrial and ribosomal protein genes, which each rise and fall together by protocol.
 
     A fit would credit that to whichever type has most of them, in every spot.
     """
-    follows = np.zeros(len(shared.names) + 1, bool)
-    for view in (shared.slide, shared.reference):
-        for names in view.counts.gene_names:
-            follows[view.gene_of[names.str.upper().str.fullmatch(_PROTOCOL_GENES)]] = True
+    follows = np.zeros(sides[0].n_genes + 1, bool)
+    for counts in sides:
+        for names in counts.gene_names:
+            follows[counts.gene_of[names.str.upper().str.fullmatch(_PROTOCOL_GENES)]] = True
     return follows[:-1]
 
 

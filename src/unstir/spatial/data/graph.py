@@ -11,24 +11,24 @@ from unstir.engine.arrays import Array, Matrix
 from unstir.engine.parallel.blocks import map_blocks
 from unstir.errors import InputError
 from unstir.spatial.data.lattice import axis_scales
-from unstir.spatial.data.slide import Slide
+from unstir.spatial.data.spots import Spots
 
 log = logging.getLogger(__name__)
 
-_MOST_NEIGHBOURS = 8
+_MOST_NEIGHBOURS = 8  # as on a square grid
 # In units of the usual distance to a spot's fourth neighbour. This takes in the diagonals of a
 # square grid (1.41) but not the second ring of a hexagonal one (1.73).
 _REACH = 1.5
 
 
-def neighbour_graph(slide: Slide) -> Matrix | None:
+def neighbour_graph(spots: Spots) -> Matrix | None:
     """The given graph or one from coordinates, never between sections."""
-    n = len(slide.counts.rows)
-    sections = np.zeros(n, int) if slide.sections is None else pd.factorize(slide.sections)[0]
-    if slide.adjacency is not None:
-        graph = checked_adjacency(slide.adjacency, n)
-    elif slide.coordinates is not None:
-        graph = _from_coordinates(slide.coordinates * axis_scales(slide.coordinates), sections)
+    n = len(spots.names)
+    sections = np.zeros(n, int) if spots.sections is None else pd.factorize(spots.sections)[0]
+    if spots.adjacency is not None:
+        graph = checked_adjacency(spots.adjacency, n)
+    elif spots.coordinates is not None:
+        graph = _from_coordinates(spots.coordinates * axis_scales(spots.coordinates), sections)
     else:
         return None
     graph = graph.maximum(graph.T).tocsr()
@@ -62,9 +62,9 @@ def _from_coordinates(coordinates: Array, sections: Array) -> Matrix:
     n, placed = len(coordinates), np.isfinite(coordinates).all(axis=1)
     neighbours = np.repeat(np.arange(n, dtype=np.int32)[:, None], _MOST_NEIGHBOURS + 1, axis=1)
     for section in range(sections.max() + 1):
-        spots = np.flatnonzero(placed & (sections == section))
-        if len(spots) > 1:
-            neighbours[spots] = spots[_nearest(coordinates[spots])]
+        rows = np.flatnonzero(placed & (sections == section))
+        if len(rows) > 1:
+            neighbours[rows] = rows[_nearest(coordinates[rows])]
     starts = np.arange(n + 1) * neighbours.shape[1]
     graph = sparse.csr_array(
         (np.ones(neighbours.size, np.float32), neighbours.ravel(), starts), (n, n)

@@ -9,7 +9,7 @@ import pandas as pd
 from unstir.engine.arrays import Array
 from unstir.engine.row_solver.rows import proportions_of
 from unstir.errors import InputError, listing
-from unstir.spatial.data.counts import Counts, GeneView, shuffled
+from unstir.spatial.data.counts import Counts, shuffled
 
 log = logging.getLogger(__name__)
 
@@ -53,9 +53,9 @@ class TypeMeans:
         return replace(self, means=self.means + np.maximum(added, 1e-3 * typical))
 
 
-def type_means(view: GeneView, labels: Array | None) -> tuple[TypeMeans, Array]:
+def type_means(counts: Counts, labels: Array | None) -> tuple[TypeMeans, Array]:
     """The means, with types sorted by name, and each cell's type (-1 for none)."""
-    source, names = view.counts.source, view.counts.rows if labels is None else pd.Index(labels)
+    source, names = counts.source, counts.rows if labels is None else pd.Index(labels)
     types = names.unique().drop("", errors="ignore").sort_values()
     if types.str.isdecimal().all():  # cluster numbers
         types = pd.Index(sorted(types, key=int))
@@ -66,15 +66,14 @@ def type_means(view: GeneView, labels: Array | None) -> tuple[TypeMeans, Array]:
         )
     type_of = types.get_indexer(names)
     if labels is None:
-        return TypeMeans(types, np.full(len(types), np.inf), _profiles(view, type_of)), type_of
+        return TypeMeans(types, np.full(len(types), np.inf), _profiles(counts, type_of)), type_of
     if unlabelled := int((type_of < 0).sum()):
         log.warning("%s reference cells have no label and were left out.", f"{unlabelled:,}")
     n_cells = np.bincount(type_of[type_of >= 0])
-    return TypeMeans(types, n_cells, view.totals(type_of, len(types)) / n_cells[:, None]), type_of
+    return TypeMeans(types, n_cells, counts.totals(type_of, len(types)) / n_cells[:, None]), type_of
 
 
-def _profiles(view: GeneView, type_of: Array) -> Array:
-    counts = view.counts
+def _profiles(counts: Counts, type_of: Array) -> Array:
     if counts.rows.has_duplicates or (type_of < 0).any():
         raise InputError(f"{counts.source} must name each cell type once.")
     values = np.asarray(counts.matrix, float)
@@ -83,8 +82,8 @@ def _profiles(view: GeneView, type_of: Array) -> Array:
         raise InputError(f"{counts.source}: {place} is negative or missing; give plain means.")
     if len(values) > 60 and (values == np.rint(values)).all():
         raise InputError(f"{counts.source} holds cells; give their cell types with --labels.")
-    means = np.zeros((len(type_of), view.n_genes + 1))
-    np.add.at(means, (type_of[:, None], view.gene_of), _unlogged(values, counts.source))
+    means = np.zeros((len(type_of), counts.n_genes + 1))
+    np.add.at(means, (type_of[:, None], counts.gene_of), _unlogged(values, counts.source))
     return means[:, :-1]
 
 
@@ -114,22 +113,22 @@ def check_types(reference: TypeMeans, source: str) -> None:
             )
 
 
-def sample_cells(view: GeneView, type_of: Array, seed: int) -> tuple[Array, Array]:
+def sample_cells(counts: Counts, type_of: Array, seed: int) -> tuple[Array, Array]:
     """The counts and types of some labelled cells."""
-    order = shuffled(view.counts.rows, seed)
+    order = shuffled(counts.rows, seed)
     chosen = order[type_of[order] >= 0][:_SAMPLED_CELLS]
-    return view.take(chosen), type_of[chosen]
+    return counts.take(chosen), type_of[chosen]
 
 
 def variation_within_types(
-    view: GeneView, type_of: Array, reference: TypeMeans, seed: int
+    counts: Counts, type_of: Array, reference: TypeMeans, seed: int
 ) -> Array:
     """The main directions in which cells of one type differ, (n_directions, n_genes).
 
     Genes that rise and fall together in a cell are less evidence than as many independent ones.
     A direction is in standard deviations of Poisson noise.
     """
-    cells, type_of = sample_cells(view, type_of, seed)
+    cells, type_of = sample_cells(counts, type_of, seed)
     profiles = reference.profiles.astype(np.float32)
     sizes = cells.sum(axis=1, keepdims=True)
     residuals = (cells - sizes * profiles[type_of]) / np.sqrt(len(cells) * (sizes + 1e-9))
@@ -137,8 +136,8 @@ def variation_within_types(
     residuals /= spread
     lengths, directions = leading_directions(residuals, _DIRECTIONS)
     # Noise alone gives eigenvalues up to about this size (Marchenko and Pastur).
-    excess = lengths**2 - 0.7 * (1 + np.sqrt(view.n_genes / len(cells))) ** 2
-    kept = np.flatnonzero(excess > 0)[: view.n_genes // 10]
+    excess = lengths**2 - 0.7 * (1 + np.sqrt(counts.n_genes / len(cells))) ** 2
+    kept = np.flatnonzero(excess > 0)[: counts.n_genes // 10]
     directions = np.sqrt(excess[kept, None]) * directions[kept]
     return np.asarray(
         directions * spread / np.sqrt(proportions_of(reference.n_cells @ reference.means))

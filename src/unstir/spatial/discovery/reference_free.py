@@ -8,7 +8,8 @@ import pandas as pd
 from unstir.engine.row_solver.rows import proportions_of
 from unstir.errors import InputError
 from unstir.models.nmf.estimator import BestRankNMF
-from unstir.spatial.data.genes import SharedGenes, variable_genes
+from unstir.spatial.data.counts import Counts
+from unstir.spatial.data.genes import variable_genes
 from unstir.spatial.data.reference import TypeMeans
 from unstir.spatial.data.settings import Settings
 from unstir.spatial.fit.panel import Panel, enough, sample_spots, usable_genes
@@ -19,10 +20,10 @@ _GENES = 600
 _MOST_PARTS = 20
 
 
-def panel_from_slide(own: SharedGenes, settings: Settings) -> Panel:
-    totals, usable = usable_genes(own, settings)
-    genes = enough(usable, own)
-    sample = sample_spots(own.slide.on(genes), totals[genes], settings.seed)[1]
+def panel_from_slide(slide: Counts, settings: Settings) -> Panel:
+    totals, usable = usable_genes([slide], settings)
+    genes = enough(usable, [slide])
+    sample = sample_spots(slide.on(genes), totals[genes], settings.seed)[1]
     if settings.genes is None:
         kept = variable_genes(sample, _GENES)
         genes, sample = genes[kept], sample[:, kept]
@@ -31,15 +32,14 @@ def panel_from_slide(own: SharedGenes, settings: Settings) -> Panel:
     ).fit(sample)
     if (n_parts := model.n_components_) < 2:
         raise InputError(
-            f"The spots of {own.slide.counts.source} differ by no more than noise, so it has no "
+            f"The spots of {slide.source} differ by no more than noise, so it has no "
             "parts to find; give a reference."
         )
     log.info("Found %d parts, from %d of %d genes.", n_parts, len(genes), len(totals))
     names = pd.Index([f"Part {k + 1:0{len(str(n_parts))}}" for k in range(n_parts)])
     parts = TypeMeans(names, np.full(n_parts, np.inf), proportions_of(model.components_ + 1e-9))
     return Panel(
-        own.slide.on(genes),
-        own.names[genes],
+        slide.on(genes),
         totals[genes],
         parts.without_zeros(),
         np.zeros((0, len(genes))),

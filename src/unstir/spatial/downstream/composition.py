@@ -5,36 +5,57 @@ import os
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
-from unstir.engine.arrays import Array, dense
+from unstir.engine.arrays import Array
 from unstir.engine.row_solver.rows import proportions_of
 from unstir.errors import InputError, listing
-from unstir.io.anndata_files import open_anndata
 from unstir.io.files import file_kind
-from unstir.io.on_disk import RowsOnDisk
-from unstir.spatial.data.counts import Counts
-from unstir.spatial.data.slide import Slide
-from unstir.spatial.reading.from_anndata import SECTION_COLUMNS, axes_of, slide_of
+from unstir.io.samples import Samples, sample_name
+from unstir.results import BySample
+from unstir.spatial.data.spots import Spots, mean_shares, origins, samples_in
+from unstir.spatial.reading.from_anndata import SECTION_COLUMNS, axes_of
 from unstir.spatial.reading.from_table import read_counts
 from unstir.spatial.reading.inputs import with_layout
 from unstir.spatial.reading.share_tables import split_columns
+from unstir.spatial.reading.stored_runs import StoredRun
 from unstir.spatial.result import Deconvolution
 
 log = logging.getLogger(__name__)
 
+_MOST_COINCIDING = 0.05  # of a section's spots; cells on a slice may share a rounded position
+_ROUNDING = 0.05  # of a row's sum, as tables come with two decimals
+_SOLVER_SLACK = 1e-3  # RCTD leaves shares this far below zero
+
 
 @dataclass(frozen=True, eq=False)
 class Composition:
-    """`proportions` is spots x types, NaN for a spot without any. `layout` holds no counts."""
+    """What the next steps need of a deconvolution.
+
+    Attributes
+    ----------
+    proportions : spots x types, NaN for a spot without any
+    samples
+        Each sample's source holds its counts, or is None if they are not known.
+    rna_shares : spots x types, or None
+        Shares of the spot's RNA; another program's table has none.
+    """
 
     proportions: pd.DataFrame
-    layout: Slide
+    layout: Spots
+    samples: Samples
+    rna_shares: pd.DataFrame | None = None
+
+    @cached_property
+    def origins(self) -> pd.DataFrame:
+        """Each spot's `sample`, and its `name` in that sample's source."""
+        return origins(self.samples, self.proportions.index, self.layout.sections)
+
+    def by_sample(self) -> BySample:
+        return mean_shares(self.proportions, self.origins["sample"])
 
     @cached_property
     def is_known(self) -> Array:
@@ -54,7 +75,7 @@ class Composition:
         usable = np.flatnonzero(self.is_known & np.isfinite(points).all(axis=1))
         places = pd.DataFrame(points[usable])
         places["section"] = "" if self.layout.sections is None else self.layout.sections[usable]
-        if places.duplicated().mean() > 0.05:
+        if places.duplicated().mean() > _MOST_COINCIDING:
             raise InputError(
                 "Many spots share a position, as if several slides were joined; give --coords "
                 "with a column 'section' that tells them apart."
@@ -63,69 +84,58 @@ class Composition:
         return {str(name): usable[rows] for name, rows in groups.items()}
 
 
-def load_composition(source: Any, coordinates: Any = None) -> Composition:
-    """From a `Deconvolution`, its folder or AnnData, or any table of spots x types."""
-    name = "The table of proportions"
-    if isinstance(source, str | os.PathLike):
-        path = Path(source).expanduser()
-        if path.is_dir() and not (path := path / "deconvolution.h5ad").exists():
-            raise InputError(f"{source} has no {path.name}; give the file of proportions itself.")
-        name, is_anndata = str(path), file_kind(path) == ".h5ad"
-        source = open_anndata(path, ["proportions"]) if is_anndata else read_counts(path)
-    points = sections = None
+def load_composition(source: Any, coordinates: Any = None, key: str | None = None) -> Composition:
+    """From any spatial result, its folder or AnnData, or any table of spots x types."""
+    path = Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
+    name, samples, rna_shares = str(path or "The table of proportions"), None, None
+    if path and (path / "points.csv").exists():  # the folder of an imputation
+        coordinates = path / "points.csv" if coordinates is None else coordinates
+        path = path / "proportions.csv"
+    if hasattr(source, "as_composition"):
+        given: Composition = source.as_composition()
+        return replace(given, layout=with_layout(given.layout, coordinates))
     if isinstance(source, Deconvolution):
-        table, points, sections = source.proportions, source.coordinates, source.sections
-    elif hasattr(source, "obsm"):
-        if "proportions" in source.obsm:
-            shares = source.obsm["proportions"]
-            table = pd.DataFrame(
-                dense(shares) if sparse.issparse(shares) else shares, source.obs.index
-            )
-            slide = slide_of(_without_counts(source), name)
-            points, sections = slide.coordinates, slide.sections
-            if "proportions_section" in source.obs:
-                sections = source.obs["proportions_section"].to_numpy(str)
-        elif "presence" in source.layers and source.X is not None:
-            values = source.X.whole() if isinstance(source.X, RowsOnDisk) else source.X[:]
-            table = pd.DataFrame(dense(values), source.obs.index, source.var.index)
-            points = source.obsm.get("spatial")
-            sections = source.obs["section"].to_numpy(str) if "section" in source.obs else None
-        else:
-            raise InputError(f"{name} has no obsm['proportions']; deconvolve it first.")
-    elif isinstance(source, pd.DataFrame) or np.ndim(source) == 2:
-        if _lacks_header(pd.DataFrame(source)):
-            raise InputError(f"{name} starts with numbers; add a first row that names the types.")
-        table, others = split_columns(pd.DataFrame(source), name)
-        if coordinates is None and axes_of(others):
-            coordinates = others
-        elif named := [c for usual in SECTION_COLUMNS for c in others if c.lower() == usual]:
-            sections = others[named[0]].to_numpy(str)
+        table, rna_shares, samples = source.proportions, source.rna_shares, source.samples
+        layout = Spots(table.index, source.coordinates, source.sections)
+    elif hasattr(source, "obsm") or (path and (path.is_dir() or file_kind(path) == ".h5ad")):
+        run = StoredRun.open(source, key)
+        table, rna_shares = run.table("proportions"), run.table("rna_shares")
+        layout, samples = run.spots, run.samples
+    elif path or isinstance(source, pd.DataFrame) or np.ndim(source) == 2:
+        table, layout = _from_table(read_counts(path) if path else source, name, coordinates)
     else:
         raise InputError("The proportions must be a deconvolution, a table or a path.")
     table = _checked(table, name)
-    layout = Slide(Counts(name, None, table.index, ()), points, sections)
-    layout = with_layout(layout, coordinates, None, None)
+    layout = with_layout(replace(layout, names=table.index), coordinates)
     if layout.sections is not None and pd.Index(layout.sections).is_unique:  # they name the spots
         layout = replace(layout, sections=None)
-    return Composition(table, layout)
+    if samples is None:
+        samples = samples_in(None, layout.sections, sample_name(path) if path else "slide")
+    if rna_shares is not None:  # the user may have regrouped the proportions since
+        is_alike = rna_shares.columns.equals(table.columns)
+        rna_shares = rna_shares.set_axis(table.index) if is_alike else None
+    return Composition(table, layout, samples, rna_shares)
+
+
+def _from_table(given: Any, name: str, coordinates: Any) -> tuple[pd.DataFrame, Spots]:
+    if _lacks_header(pd.DataFrame(given)):
+        raise InputError(f"{name} starts with numbers; add a first row that names the types.")
+    table, others = split_columns(pd.DataFrame(given), name)
+    if coordinates is None and axes_of(others):
+        return table, with_layout(Spots(table.index), others)
+    named = [column for usual in SECTION_COLUMNS for column in others if column.lower() == usual]
+    return table, Spots(table.index, None, others[named[0]].to_numpy(str) if named else None)
 
 
 def _lacks_header(table: pd.DataFrame) -> bool:
     headings = np.asarray(pd.to_numeric(table.columns.astype(str), errors="coerce"), float)
-    is_a_spot = (headings < 1).any() and np.abs(headings.sum() - 1) < 0.05
+    is_a_spot = (headings < 1).any() and np.abs(headings.sum() - 1) < _ROUNDING
     return bool(is_a_spot and list(headings) != [0, 1])  # two types may be numbered
-
-
-def _without_counts(data: Any) -> Any:
-    """Its layout is all that is needed, and by now its counts may have been normalised."""
-    layout = {slot: getattr(data, slot) for slot in ("obs", "obsm", "obsp", "uns")}
-    empty = np.zeros((len(data.obs), 0))
-    return SimpleNamespace(X=empty, var=pd.DataFrame(), layers={}, raw=None, **layout)
 
 
 def _checked(table: pd.DataFrame, name: str) -> pd.DataFrame:
     values = table.to_numpy(np.float32, na_value=np.nan)
-    values = np.where((values < 0) & (values > -1e-3), 0, values)  # as RCTD's solver leaves them
+    values = np.where((values < 0) & (values > -_SOLVER_SLACK), 0, values)
     is_empty = np.isnan(values).all(axis=1) | (values == 0).all(axis=1)
     if (bad := ~is_empty & ~(np.isfinite(values) & (values >= 0)).all(axis=1)).any():
         raise InputError(
@@ -138,7 +148,7 @@ def _checked(table: pd.DataFrame, name: str) -> pd.DataFrame:
     if table.shape[1] < 2 or is_empty.all():
         raise InputError(f"{name} needs a column for each of two or more cell types.")
     totals = values[~is_empty].sum(axis=1)
-    if np.ptp(totals) > 0.05 * totals.max():
+    if np.ptp(totals) > _ROUNDING * totals.max():
         log.warning("%s has rows of different sums; each was scaled to sum to 1.", name)
     if is_empty.any():
         log.warning("Spots without proportions, which were left out: %d.", is_empty.sum())

@@ -2,10 +2,10 @@
 
 import logging
 import os
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,17 +15,23 @@ from unstir.engine.likelihood.families import Poisson
 from unstir.engine.parallel.blocks import use_threads
 from unstir.engine.row_solver.rows import proportions_of, solve_rows
 from unstir.errors import InputError, listing
+from unstir.io.samples import Samples
+from unstir.results import BySample, Result, Writer, recorded, stage, table_writer
 from unstir.spatial.data.counts import Counts, shuffled
-from unstir.spatial.data.genes import SharedGenes, find_genes, own_genes
-from unstir.spatial.data.slide import Slide
+from unstir.spatial.data.genes import find_genes, own_genes
+from unstir.spatial.data.spots import Spots, title_of
 from unstir.spatial.downstream.composition import Composition, load_composition
 from unstir.spatial.fit.panel import MOST_VALUES
+from unstir.spatial.reading.cohort import cohort_samples, is_cohort, join_slides
 from unstir.spatial.reading.inputs import load_slide
 from unstir.spatial.reading.side_tables import gene_list, join
 
+if TYPE_CHECKING:
+    from unstir.report.page import Page
+
 log = logging.getLogger(__name__)
 
-Genes = Sequence[str] | str | os.PathLike[str]
+Genes = Iterable[str] | str | os.PathLike[str]
 
 _SAMPLED_SPOTS = 20_000
 
@@ -47,18 +53,39 @@ def check_size(n_rows: int, n_columns: int) -> None:
         )
 
 
-def gene_counts(composition: Composition, slide: Slide, genes: Genes | None) -> GeneCounts:
-    counts, rows = _matched(composition, slide.counts)
+def counted_slide(composition: Composition, slide: Any) -> tuple[Counts, Spots]:
+    """The slide or slides with the composition's counts; by default those that were fitted."""
+    origins, samples = composition.origins, composition.samples
+    is_joined = not pd.Index(origins["name"]).equals(origins.index)
+    if slide is None:
+        if any(source is None for source in samples.sources.values()):
+            raise InputError("The genes' counts are needed; give the slide with --slide.")
+        slide = samples.sources if is_joined else samples.sources[samples.names[0]]
+    if not is_cohort(slide):
+        return load_slide(slide, with_positions=composition.layout.coordinates is None)
+
+    def with_spots_as_rows(name: str, counts: Counts) -> Counts:
+        own = origins.index[origins.index.str.startswith(f"{name}:")].str.slice(len(name) + 1)
+        return own_genes(max(counts.orientations(), key=lambda form: form.rows.isin(own).sum()))
+
+    slides = cohort_samples(slide)
+    if not is_joined and len(slides.names) == 1:
+        return counted_slide(composition, slides.sources[slides.names[0]])
+    return join_slides(slides, with_spots_as_rows)[1:]
+
+
+def gene_counts(composition: Composition, slide: Counts, genes: Genes | None) -> GeneCounts:
+    counts, rows = _matched(composition, slide)
     own, is_counted = own_genes(counts), rows >= 0
     chosen = _chosen_genes(own, genes)
     check_size(len(rows), len(chosen))
     depth = np.concatenate(counts.map(lambda _, block: np.ravel(np.asarray(block.sum(axis=1)))))
-    depth, values = depth[rows] * is_counted, own.slide.on(chosen).take(rows[is_counted])
+    depth, values = depth[rows] * is_counted, own.on(chosen).take(rows[is_counted])
     if not is_counted.all():  # such spots have no proportions either, so any row will do
         values = values[np.cumsum(is_counted) - 1]
     if not depth[composition.is_known].any():
         raise InputError(f"{counts.source} has no counts in the spots that have proportions.")
-    return GeneCounts(own.names[chosen], values, depth, _rates(composition, values, depth))
+    return GeneCounts(own.genes[chosen], values, depth, _rates(composition, values, depth))
 
 
 def _matched(composition: Composition, counts: Counts) -> tuple[Counts, Array]:
@@ -76,15 +103,15 @@ def _matched(composition: Composition, counts: Counts) -> tuple[Counts, Array]:
     return replace(forms[joined.orientation], may_be_transposed=False), rows
 
 
-def _chosen_genes(own: SharedGenes, genes: Genes | None) -> Array:
+def _chosen_genes(own: Counts, genes: Genes | None) -> Array:
     """In the order asked for, or else the slide's."""
-    gene_of, source = own.slide.gene_of, own.slide.counts.source
+    gene_of, source = own.gene_of, own.source
     if genes is None:
-        return np.asarray(pd.unique(gene_of[gene_of < len(own.names)]))
+        return np.asarray(pd.unique(gene_of[gene_of < own.n_genes]))
     is_one = isinstance(genes, str) and "," not in genes and not Path(genes).is_file()
     wanted = pd.Index([str(genes).strip()] if is_one else gene_list(genes), dtype=str)
     wanted = wanted[wanted != ""]
-    found = find_genes(wanted, [own.slide])
+    found = find_genes(wanted, [own])
     if is_one and found.max(initial=-1) < 0:
         raise InputError(f"{genes!r} is neither a file nor a gene of {source}.")
     if (found < 0).all():
@@ -105,15 +132,43 @@ def _rates(composition: Composition, counts: Array, depth: Array) -> Array:
     return np.asarray(rates + 1e-3 * counts[sample].sum(axis=0) / depth[sample].sum(), np.float32)
 
 
-def expression_by_type(proportions: Any, slide: Any, genes: Genes) -> pd.DataFrame:
+@dataclass(frozen=True, repr=False, eq=False)
+class Expression(Result):
+    """`split` is spots x (gene, type)."""
+
+    command: ClassVar[str] = "expression"
+
+    split: pd.DataFrame
+    spots: Composition
+    samples: Samples
+    chosen: dict[str, Any] = field(default_factory=dict)
+
+    def files(self) -> dict[str, Writer]:
+        names = [f"{gene} in {name}" for gene, name in self.split.columns]
+        return {"expression_by_type.csv": table_writer(self.split.set_axis(names, axis=1))}
+
+    def by_sample(self) -> BySample:
+        return self.spots.by_sample()
+
+    def report(self) -> "Page":
+        from unstir.spatial.output.map_reports import expression_page
+
+        return expression_page(self.split, title_of(self.samples))
+
+
+def expression_by_type(
+    proportions: Any, slide: Any, genes: Genes, *, key: str | None = None
+) -> pd.DataFrame:
     """Share out each spot's counts of some genes among its cell types.
 
     Parameters
     ----------
     proportions : Deconvolution, its output folder or AnnData, or a table of spots x types
-    slide : AnnData, DataFrame or path
-        Raw counts.
+    slide : AnnData, DataFrame or path, a list or dict of them, or None
+        Raw counts. None takes those that were deconvolved.
     genes : names or path
+    key
+        The `key_added` of a run in an AnnData; by default the latest.
 
     Returns
     -------
@@ -121,9 +176,14 @@ def expression_by_type(proportions: Any, slide: Any, genes: Genes) -> pd.DataFra
         Spots x (gene, type). A gene's columns sum to its observed counts; a spot without
         proportions is NaN.
     """
-    with use_threads():
-        composition = load_composition(proportions)
-        found = gene_counts(composition, load_slide(slide)[0], genes)
+    return split_expression(proportions, slide, genes, key).split
+
+
+@recorded
+def split_expression(proportions: Any, slide: Any, genes: Genes, key: str | None) -> Expression:
+    with use_threads(), stage("fit"):
+        composition = load_composition(proportions, key=key)
+        found = gene_counts(composition, counted_slide(composition, slide)[0], genes)
     table = composition.proportions
     check_size(len(table), table.shape[1] * len(found.names))
     split = (
@@ -131,4 +191,5 @@ def expression_by_type(proportions: Any, slide: Any, genes: Genes) -> pd.DataFra
         * found.counts[..., None]
     )
     columns = pd.MultiIndex.from_product([found.names, table.columns], names=["gene", "type"])
-    return pd.DataFrame(split.reshape(len(table), -1), table.index, columns)
+    frame = pd.DataFrame(split.reshape(len(table), -1), table.index, columns)
+    return Expression(frame, composition, composition.samples)

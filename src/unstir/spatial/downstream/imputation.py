@@ -3,8 +3,7 @@
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -14,25 +13,36 @@ from unstir.engine.arrays import Array, Matrix
 from unstir.engine.parallel.blocks import map_blocks, use_threads
 from unstir.engine.row_solver.rows import proportions_of
 from unstir.errors import InputError, listing
+from unstir.io.samples import Samples
+from unstir.results import BySample, Result, Writer, recorded, stage, table_writer
 from unstir.spatial.data.lattice import axis_scales
-from unstir.spatial.data.slide import Slide
+from unstir.spatial.data.spots import Spots, mean_shares, samples_in, title_of
 from unstir.spatial.downstream.composition import Composition, load_composition
-from unstir.spatial.downstream.expression import GeneCounts, Genes, check_size, gene_counts
+from unstir.spatial.downstream.expression import (
+    GeneCounts,
+    Genes,
+    check_size,
+    counted_slide,
+    gene_counts,
+)
 from unstir.spatial.downstream.outline import Tissue
-from unstir.spatial.reading.inputs import load_slide, with_layout
+from unstir.spatial.reading.inputs import with_layout
+
+if TYPE_CHECKING:
+    from unstir.report.page import Page
 
 log = logging.getLogger(__name__)
 
 MOST_POINTS = 50_000_000
 _BANDWIDTHS = (0.15, 0.22, 0.33, 0.5, 0.75, 1.1)  # in spot pitches
-_NEIGHBOURS = 24
-_LEFT_OUT = 4000
+_NEIGHBOURS = 24  # two rings of a square grid; further spots have next to no weight
+_LEFT_OUT = 4000  # spots that choose the bandwidths
 _BLOCK = 8192
 _VALUES_AT_ONCE = 100_000_000
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Imputation:
+class Imputation(Result):
     """All tables have a row for each grid point.
 
     Attributes
@@ -47,12 +57,42 @@ class Imputation:
         What was imputed from.
     """
 
+    command: ClassVar[str] = "impute"
+
     points: pd.DataFrame
     proportions: pd.DataFrame
     expression: pd.DataFrame | None
     spacing: float
     bandwidths: pd.Series
     spots: Composition
+    samples: Samples
+    chosen: dict[str, Any]
+
+    def files(self) -> dict[str, Writer]:
+        return {
+            f"{name}.csv": table_writer(table.rename_axis("point"))
+            for name in ("points", "proportions", "expression")
+            if (table := getattr(self, name)) is not None
+        }
+
+    def by_sample(self) -> BySample:
+        """Each sample's mean over its points; the totals are its spots."""
+        sample_of, sections = self.spots.origins["sample"], self.spots.sections()
+        firsts = pd.Series({name: rows[0] for name, rows in sections.items()})
+        of_points = self.points.get("section", np.repeat(firsts.index[0], len(self.points)))
+        means = mean_shares(self.proportions, sample_of.iloc[firsts[of_points]])
+        return replace(means, totals=self.spots.by_sample().totals)
+
+    def report(self) -> "Page":
+        from unstir.spatial.output.map_reports import imputation_page
+
+        return imputation_page(self, title_of(self.samples))
+
+    def as_composition(self) -> Composition:
+        table = self.proportions.rename(index=str)
+        points = self.points[["x", "y"]].to_numpy() * axis_scales(self.spots.positions())
+        sections = self.points["section"].to_numpy(str) if "section" in self.points else None
+        return Composition(table, Spots(table.index, points, sections), samples_in(None, sections))
 
 
 class Interpolator:
@@ -96,6 +136,7 @@ class Interpolator:
         )
 
 
+@recorded
 def impute(
     proportions: Any,
     slide: Any = None,
@@ -106,14 +147,15 @@ def impute(
     spacing: float | None = None,
     fill_holes: int = 1,
     on_expression: Callable[[pd.DataFrame], object] | None = None,
+    key: str | None = None,
 ) -> Imputation:
     """Estimate proportions, and with a `slide` also expression, on a square grid over the tissue.
 
     Parameters
     ----------
     proportions : Deconvolution, its output folder or AnnData, or a table of spots x types
-    slide : AnnData, DataFrame or path
-        Raw counts.
+    slide : AnnData, DataFrame or path, or a list or dict of them
+        Raw counts. With `genes`, by default those that were deconvolved.
     coordinates : array, DataFrame or path
         Needed if `proportions` has none.
     genes : names or path
@@ -125,18 +167,22 @@ def impute(
     on_expression
         Is given the expression some rows at a time, in place of the result, so that it may be
         larger than memory.
+    key
+        The `key_added` of a run in an AnnData; by default the latest.
+
+    Returns
+    -------
+    Imputation
     """
     if not (0 < factor < np.inf and (spacing is None or 0 < spacing < np.inf)):
         raise InputError("The factor and the spacing must be positive numbers.")
     if not fill_holes >= 0:
         raise InputError(f"The largest hole to fill must be 0 spots or more, not {fill_holes}.")
-    if genes is not None and slide is None:
-        raise InputError("Imputing genes needs their counts; give the slide with --slide.")
-    with use_threads():
-        spots = load_composition(proportions, coordinates)
-        counted, positions = (None, None) if slide is None else load_slide(slide)
-        if counted and spots.layout.coordinates is None:
-            spots = _placed_as(spots, counted, positions)
+    with use_threads(), stage("fit"):
+        spots, counted = load_composition(proportions, coordinates, key), None
+        if slide is not None or genes is not None:
+            counted, layout = counted_slide(spots, slide)
+            spots = _placed_as(spots, layout)
         scales, sections = axis_scales(spots.positions()), _sections(spots)
         points, values = spots.positions() * scales, spots.proportions.to_numpy()
         models = [
@@ -170,13 +216,16 @@ def impute(
     table["piece"] = np.concatenate(pieces)
     if len(spots.sections()) > 1:
         table["section"] = pd.Categorical(np.repeat(list(sections), list(map(len, grids))))
+    widths = pd.Series(bandwidths, spots.proportions.columns)
     return Imputation(
         table,
         _table(shares, spots.proportions.columns),
         _table(expression, found.names) if found and n_kept else None,
         spacing,
-        pd.Series(bandwidths, spots.proportions.columns),
+        widths,
         spots,
+        spots.samples,
+        {"spacing": spacing, "bandwidths": widths.to_dict()},
     )
 
 
@@ -186,13 +235,13 @@ def _table(parts: tuple[Array, ...], columns: pd.Index) -> pd.DataFrame:
     )
 
 
-def _placed_as(spots: Composition, slide: Slide, positions: Path | None) -> Composition:
+def _placed_as(spots: Composition, slide: Spots) -> Composition:
     """Proportions without positions take those that came with the counts."""
-    places: Any = positions
-    if slide.coordinates is not None:
-        places = pd.DataFrame(slide.coordinates[:, :2], slide.counts.rows, ["x", "y"])
-        places = places if slide.sections is None else places.assign(section=slide.sections)
-    return replace(spots, layout=with_layout(spots.layout, places, None, None))
+    if spots.layout.coordinates is not None or slide.coordinates is None:
+        return spots
+    places = pd.DataFrame(slide.coordinates[:, :2], slide.names, ["x", "y"])
+    places = places if slide.sections is None else places.assign(section=slide.sections)
+    return replace(spots, layout=with_layout(spots.layout, places))
 
 
 def _sections(spots: Composition) -> dict[str, Array]:

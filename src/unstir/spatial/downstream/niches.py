@@ -2,7 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -12,9 +12,15 @@ from unstir.engine.arrays import Array, Matrix
 from unstir.engine.parallel.blocks import use_threads
 from unstir.engine.row_solver.rows import proportions_of
 from unstir.errors import InputError
+from unstir.io.samples import Samples
+from unstir.results import BySample, Result, Writer, recorded, stage, table_writer
 from unstir.spatial.data.counts import shuffled
 from unstir.spatial.data.graph import among, neighbour_graph
+from unstir.spatial.data.spots import title_of
 from unstir.spatial.downstream.composition import Composition, load_composition
+
+if TYPE_CHECKING:
+    from unstir.report.page import Page
 
 MOST_NICHES = 12
 _SAMPLED_SPOTS = 2000
@@ -26,7 +32,7 @@ _PURE_BY_CHANCE = (0.02, 0.15)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Niches:
+class Niches(Result):
     """Niches are numbered from the largest.
 
     Attributes
@@ -42,15 +48,46 @@ class Niches:
         What the niches were found in.
     """
 
+    command: ClassVar[str] = "niches"
+
     labels: pd.DataFrame
     make_up: pd.DataFrame
     together: pd.DataFrame
     tuning: pd.DataFrame
     spots: Composition
+    samples: Samples
+    chosen: dict[str, Any]
+
+    def files(self) -> dict[str, Writer]:
+        tables = {"niches": self.labels, "make_up": self.make_up, "together": self.together}
+        return {f"{name}.csv": table_writer(table) for name, table in tables.items()}
+
+    def by_sample(self) -> BySample:
+        """The number of spots in each niche."""
+        samples, niches = self.spots.origins["sample"].array, self.labels["niche"].array
+        counts = self.labels.groupby([samples, niches], observed=False).size().to_numpy()
+        names = pd.Index(self.samples.names, name="sample")
+        return BySample(
+            pd.DataFrame(counts.reshape(len(names), -1), names, self.make_up.index), "count"
+        )
+
+    def report(self) -> "Page":
+        from unstir.spatial.output.map_reports import niches_page
+
+        return niches_page(self, title_of(self.samples))
+
+    def as_composition(self) -> Composition:
+        return self.spots
 
 
+@recorded
 def find_niches(
-    proportions: Any, *, coordinates: Any = None, n_niches: int | None = None, seed: int = 0
+    proportions: Any,
+    *,
+    coordinates: Any = None,
+    n_niches: int | None = None,
+    seed: int = 0,
+    key: str | None = None,
 ) -> Niches:
     """Group spots by the composition of their neighbourhoods, with a Gaussian mixture.
 
@@ -61,9 +98,17 @@ def find_niches(
         Needed if `proportions` has none.
     n_niches
         By default chosen.
+    seed
+        Picks the spots that the mixture is fitted to.
+    key
+        The `key_added` of a run in an AnnData; by default the latest.
+
+    Returns
+    -------
+    Niches
     """
-    with use_threads():
-        spots = load_composition(proportions, coordinates)
+    with use_threads(), stage("fit"):
+        spots = load_composition(proportions, coordinates, key)
         (known, graph), table = _graph(spots), spots.proportions
         if n_niches is not None and not 1 <= n_niches <= min(known.sum(), 100):
             raise InputError(f"The number of niches must be 1 to {min(known.sum(), 100)}.")
@@ -82,9 +127,8 @@ def find_niches(
     make_up = table.groupby(niche, observed=True).mean().set_axis(names)
     joint, expected = own.T @ around / len(own), np.outer(own.mean(axis=0), around.mean(axis=0))
     together = np.log2((joint + joint.T + 1e-6) / (expected + expected.T + 1e-6))
-    return Niches(
-        labels, make_up, pd.DataFrame(together, table.columns, table.columns), tuning, spots
-    )
+    pairs = pd.DataFrame(together, table.columns, table.columns)
+    return Niches(labels, make_up, pairs, tuning, spots, spots.samples, {"niches": len(names)})
 
 
 def _graph(spots: Composition) -> tuple[Array, Matrix]:

@@ -4,40 +4,40 @@ from __future__ import annotations
 
 import warnings
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from unstir.engine.parallel.blocks import map_items
 from unstir.io.anndata_files import write_h5ad
-from unstir.io.output import OutputFolder, write_table
+from unstir.io.output import write_table
+from unstir.results import Writer, table_writer
 
 if TYPE_CHECKING:
     from unstir.spatial.result import Deconvolution
 
 FILES = ("proportions.csv", "presence.csv", "spots.csv", "profiles.csv", "deconvolution.h5ad")
 _AS_CSV = ("proportions", "presence", "cell_counts")
+_DECIMALS = 7  # all that single precision holds of a share
 _MOST_VALUES_AS_CSV = 2_000_000  # past this, the lesser tables are in the h5ad only
 
 
-def write_result(result: Deconvolution, folder: OutputFolder) -> None:
+def writers(result: Deconvolution) -> dict[str, Writer]:
     by_type = result.tables()
-    tables = {
-        name: table
+    files: dict[str, Writer] = {
+        f"{name}.csv": table_writer(table) if name == "presence" else partial(_write_shares, table)
         for name, table in by_type.items()
         if name in _AS_CSV or table.size <= _MOST_VALUES_AS_CSV
     }
-    tables |= {"spots": result.spots, "profiles": result.profiles, "types": result.types}
+    others = {"spots": result.spots, "profiles": result.profiles, "types": result.types}
+    files |= {f"{name}.csv": table_writer(table) for name, table in others.items()}
+    files["deconvolution.h5ad"] = lambda path: write_h5ad(_as_anndata(result, by_type), path)
+    return files
 
-    def write(name: str) -> None:
-        is_shares = name in by_type and name != "presence"
-        write_table(
-            tables[name].round(7) if is_shares else tables[name], folder.file(f"{name}.csv")
-        )
 
-    whole = partial(write_h5ad, _as_anndata(result, by_type), folder.file("deconvolution.h5ad"))
-    map_items(lambda job: job(), [whole, *(partial(write, name) for name in tables)])
+def _write_shares(table: pd.DataFrame, path: Path) -> None:
+    write_table(table.round(_DECIMALS), path)
 
 
 def _as_anndata(result: Deconvolution, by_type: dict[str, pd.DataFrame]) -> Any:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from functools import wraps
+from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -23,6 +25,19 @@ if TYPE_CHECKING:
 _maps: WeakKeyDictionary[Deconvolution, SpotMap] = WeakKeyDictionary()
 
 
+def also_stored(plot: Callable[..., Axes]) -> Callable[..., Axes]:
+    """Let a plot take the result's folder, or the AnnData that it filled, in its place."""
+
+    @wraps(plot)
+    def draw(result: Any, *args: Any, **options: Any) -> Axes:
+        from unstir.spatial.result import Deconvolution
+
+        loaded = result if isinstance(result, Deconvolution) else Deconvolution.load(result)
+        return plot(loaded, *args, **options)
+
+    return draw
+
+
 def has_map(result: Deconvolution) -> bool:
     return result.coordinates is not None and bool(
         np.isfinite(result.coordinates).all(axis=1).any()
@@ -37,6 +52,7 @@ def spot_map(result: Deconvolution) -> SpotMap:
     return _maps[result]
 
 
+@also_stored
 def proportion(
     result: Deconvolution, cell_type: str, ax: Axes | None = None, colorbar: bool = True
 ) -> Axes:
@@ -71,11 +87,13 @@ def categories(where: SpotMap, values: pd.Series, ax: Axes | None = None) -> Axe
     return ax
 
 
+@also_stored
 def dominant_type(result: Deconvolution, ax: Axes | None = None) -> Axes:
     """Map each spot's most abundant type."""
     return categories(spot_map(result), result.spots["dominant_type"], ax)
 
 
+@also_stored
 def composition(result: Deconvolution, ax: Axes | None = None) -> Axes:
     """Bars of each type's mean proportion."""
     ax, means = axes_or_new(ax), result.proportions.mean().sort_values()
@@ -84,6 +102,7 @@ def composition(result: Deconvolution, ax: Axes | None = None) -> Axes:
     return ax
 
 
+@also_stored
 def fit_quality(result: Deconvolution, column: str = "misfit", ax: Axes | None = None) -> Axes:
     """Map a column of `result.spots`, or without positions, draw its histogram."""
     ax, values = axes_or_new(ax), result.spots[column].to_numpy(float)
@@ -99,6 +118,7 @@ def fit_quality(result: Deconvolution, column: str = "misfit", ax: Axes | None =
     return ax
 
 
+@also_stored
 def markers(result: Deconvolution, per_type: int = 3, ax: Axes | None = None) -> Axes:
     """A heat map of each type's top markers in the corrected profiles."""
     ax = axes_or_new(ax, (10, 4))
@@ -113,6 +133,7 @@ def markers(result: Deconvolution, per_type: int = 3, ax: Axes | None = None) ->
     return ax
 
 
+@also_stored
 def tuning(result: Deconvolution, strength: str = "selection", ax: Axes | None = None) -> Axes:
     """The held-out loss of each strength of "selection" or "smoothing", with the choice marked."""
     if strength not in result.tuning:

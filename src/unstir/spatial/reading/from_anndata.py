@@ -13,11 +13,12 @@ from unstir.errors import InputError, listing
 from unstir.io.on_disk import RowsOnDisk
 from unstir.spatial.data.counts import Counts, are_counts
 from unstir.spatial.data.lattice import axis_scales
-from unstir.spatial.data.slide import Slide
+from unstir.spatial.data.spots import Spots
 
 log = logging.getLogger(__name__)
 
 _PROBED_ROWS = 64
+_STRAY_SHARE = 0.001  # of the values; logged or scaled data have hardly a whole number
 _COUNTS_LAYER = r"'(raw.?|umi.?)?counts?(.?raw)?'"  # other counts are often corrected ones
 GENE_COLUMN = r"gene|symbol|ensembl|feature_(?:name|id)|^id$|^name$|^_?index$"
 _LEAST_SECTION = 10  # spots, on average; a "sample" column may also name each spot
@@ -58,7 +59,7 @@ def counts_of(data: Any, source: str, layer: str | None = None) -> Counts:
         if matrix is not None and _starts_with_counts(matrix):
             if name != "X":
                 log.info("Using the counts in %s of %s.", name, source)
-            return Counts(source, _by_rows(matrix), data.obs.index.astype(str), namings(genes))
+            return Counts.of(source, _by_rows(matrix), data.obs.index.astype(str), namings(genes))
     raise InputError(
         f"{source} has no raw counts in {listing(places)}, only values that look logged, "
         "normalised or scaled; store the counts before those steps in the layer 'counts'."
@@ -76,7 +77,7 @@ def _starts_with_counts(matrix: Any) -> bool:
     else:
         head = matrix[:_PROBED_ROWS]
         values = head.data if sparse.issparse(head) else np.asarray(head)
-    return bool((~are_counts(values)).sum() <= 0.001 * np.count_nonzero(values))
+    return bool((~are_counts(values)).sum() <= _STRAY_SHARE * np.count_nonzero(values))
 
 
 def _by_rows(matrix: Any) -> Any:
@@ -91,14 +92,14 @@ def namings(genes: pd.DataFrame) -> tuple[pd.Index, ...]:
     return tuple(pd.Index(names.astype("string").fillna("")) for names in (genes.index, *columns))
 
 
-def slide_of(data: Any, source: str, layer: str | None = None) -> Slide:
+def spots_of(data: Any, source: str) -> Spots:
     coordinates = None
     if key := next((key for key in ("spatial", "X_spatial") if key in data.obsm), None):
         coordinates = points_of(pd.DataFrame(data.obsm[key]), f"obsm[{key!r}] of {source}")
     elif axes := axes_of(data.obs.select_dtypes("number")):
         coordinates = points_of(data.obs[axes], source)
     adjacency = data.obsp.get("spatial_connectivities")
-    return Slide(counts_of(data, source, layer), coordinates, _sections(data), adjacency, data.obs)
+    return Spots(data.obs.index.astype(str), coordinates, _sections(data), adjacency, data.obs)
 
 
 def axes_of(table: pd.DataFrame) -> list[str] | None:

@@ -4,13 +4,13 @@ import logging
 import re
 from functools import partial
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from unstir.errors import listing
+from unstir.io.anndata_files import Annotated
 from unstir.io.frames import counted
 from unstir.io.tables import read_mixed
 from unstir.spatial.data.counts import table_counts
@@ -63,5 +63,4 @@ def from_table(table: pd.DataFrame, source: str) -> Any:
     matrix, obs, var = counts.matrix, other, pd.DataFrame(index=counts.gene_names[0])
     if other.columns.astype(str).str.contains(GENE_COLUMN, case=False).any():
         matrix, obs, var = matrix.T, var, obs
-    slots: dict[str, Any] = {slot: {} for slot in ("layers", "obsm", "obsp", "uns")}
-    return SimpleNamespace(X=matrix, obs=obs, var=var, raw=None, **slots)
+    return Annotated(matrix, obs, var)

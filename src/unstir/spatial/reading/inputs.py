@@ -5,21 +5,21 @@ import os
 from dataclasses import replace
 from numbers import Real
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from unstir.engine.arrays import Array
-from unstir.errors import InputError
-from unstir.io.anndata_files import open_anndata
+from unstir.errors import InputError, listing
+from unstir.io.anndata_files import Annotated, open_anndata
 from unstir.io.files import file_kind
 from unstir.io.tables import numeric_columns
 from unstir.spatial.data.counts import Counts, are_counts
+from unstir.spatial.data.genes import match_genes, own_genes
 from unstir.spatial.data.reference import MOST_TYPES, Reference
-from unstir.spatial.data.slide import Slide
-from unstir.spatial.reading.from_anndata import column_of, counts_of, namings, points_of, slide_of
+from unstir.spatial.data.spots import Spots
+from unstir.spatial.reading.from_anndata import column_of, counts_of, namings, points_of, spots_of
 from unstir.spatial.reading.from_table import from_table, read_counts
 from unstir.spatial.reading.side_tables import (
     in_one_spelling,
@@ -56,13 +56,44 @@ def _opened(source: Any, name: str) -> tuple[Any, str, Path | None]:
     return from_table(read_counts(path), str(path)), str(path), None
 
 
-def load_slide(source: Any, layer: str | None = None) -> tuple[Slide, Path | None]:
-    """The slide, and the file of positions that came with it, if any."""
+def load_slide(
+    source: Any, layer: str | None = None, *, with_positions: bool = True
+) -> tuple[Counts, Spots]:
+    """A plain table may still be the other way round; `matched` settles that."""
     data, name, positions = _opened(source, "the slide")
-    slide = Slide(data) if isinstance(data, Counts) else slide_of(data, name, layer)
-    if not min(slide.counts.matrix.shape):
+    counts = data if isinstance(data, Counts) else counts_of(data, name, layer)
+    spots = Spots(counts.rows) if isinstance(data, Counts) else spots_of(data, name)
+    if not min(counts.matrix.shape):
         raise InputError(f"{name} has no spots or no genes.")
-    return slide, positions
+    return counts, with_layout(spots, positions if with_positions else None)
+
+
+def matched(
+    counts: Counts, spots: Spots, reference: Reference | None
+) -> tuple[Counts, Spots, Reference | None]:
+    """With spots as rows, and on the genes that both sides have."""
+    was_table = counts.may_be_transposed
+    if reference is None:
+        counts = own_genes(counts)
+    else:
+        counts, cells = match_genes(counts, reference.counts)
+        reference = replace(reference, counts=cells)
+    if was_table and counts.rows.has_duplicates:
+        repeated = listing(counts.rows[counts.rows.duplicated()].unique())
+        raise InputError(
+            f"{counts.source} names {repeated} more than once; each spot needs its own name."
+        )
+    return counts, replace(spots, names=counts.rows), reference
+
+
+def inside_tissue(counts: Counts, spots: Spots) -> Counts:
+    """Spots outside read as empty, as their ambient RNA would distort the whole model."""
+    if "in_tissue" in spots.annotations:
+        outside = spots.annotations["in_tissue"].isin([0, "0"]).to_numpy()
+        if 0 < outside.sum() < len(outside):
+            log.warning("Spots outside the tissue (in_tissue is 0), left empty: %d.", outside.sum())
+            return replace(counts, ignored=outside)
+    return counts
 
 
 def load_reference(source: Any, labels: Any, label_column: str | None = None) -> Reference:
@@ -80,9 +111,9 @@ def load_reference(source: Any, labels: Any, label_column: str | None = None) ->
 
 
 def _ready_profiles(data: Any, name: str) -> Counts:
-    is_table = isinstance(data, SimpleNamespace) and isinstance(data.X, np.ndarray)
+    is_table = isinstance(data, Annotated) and isinstance(data.X, np.ndarray)
     if is_table and not are_counts(data.X).all():  # means, beside columns of text
-        data = Counts(name, data.X, data.obs.index, namings(data.var), True)
+        data = Counts.of(name, data.X, data.obs.index, namings(data.var), True)
     if (
         not isinstance(data, Counts)
         or not data.may_be_transposed
@@ -110,39 +141,38 @@ def _listed(values: Any) -> pd.DataFrame:
     return pd.DataFrame(array).infer_objects()
 
 
-def with_layout(slide: Slide, coordinates: Any, adjacency: Any, sections: Any) -> Slide:
+def with_layout(
+    spots: Spots, coordinates: Any, adjacency: Any = None, sections: Any = None
+) -> Spots:
     """Add what the user says of the spots' places; it replaces what came with the slide."""
-    spots, source = slide.counts.rows, slide.counts.source
+    names = spots.names
     if isinstance(coordinates, str | os.PathLike | pd.DataFrame):
         is_table = isinstance(coordinates, pd.DataFrame)
         table = coordinates if is_table else Path(coordinates).expanduser()
-        points, named, columns = positions_in(join(table, [spots], "positions"))
-        annotations = slide.annotations if slide.annotations.shape[1] else columns
-        slide = Slide(
-            slide.counts, points, slide.sections if named is None else named, None, annotations
-        )
+        points, named, columns = positions_in(join(table, [names], "positions"))
+        annotations = spots.annotations if spots.annotations.shape[1] else columns
+        spots = Spots(names, points, spots.sections if named is None else named, None, annotations)
     elif coordinates is not None:
         table = _listed(coordinates)
-        if table.shape not in ((len(spots), 2), (len(spots), 3)):
-            raise InputError(f"The coordinates are {table.shape}, for {len(spots)} spots.")
-        slide = replace(slide, coordinates=points_of(table, "The coordinates"), adjacency=None)
+        if table.shape not in ((len(names), 2), (len(names), 3)):
+            raise InputError(f"The coordinates are {table.shape}, for {len(names)} spots.")
+        spots = replace(spots, coordinates=points_of(table, "The coordinates"), adjacency=None)
     if isinstance(adjacency, str | os.PathLike):
-        adjacency = read_adjacency(Path(adjacency).expanduser(), spots)
+        adjacency = read_adjacency(Path(adjacency).expanduser(), names)
     elif isinstance(adjacency, pd.DataFrame):
-        adjacency = read_adjacency(adjacency, spots)
+        adjacency = read_adjacency(adjacency, names)
     if adjacency is not None:
-        slide = replace(slide, adjacency=adjacency)
+        spots = replace(spots, adjacency=adjacency)
     if sections is not None:
-        joined = join(_side_table(sections, slide.annotations, source), [spots], "slide names")
-        slide = replace(slide, sections=labels_in(joined, None))
-    return slide
+        table = _side_table(sections, spots.annotations, "the slide")
+        spots = replace(spots, sections=labels_in(join(table, [names], "slide names"), None))
+    return spots
 
 
-def cells_per_spot(slide: Slide, given: Any) -> Array:
+def cells_per_spot(spots: Spots, given: Any) -> Array:
     if isinstance(given, Real):
-        given = np.full(len(slide.counts.rows), given)
-    table = _side_table(given, slide.annotations, slide.counts.source)
-    joined = join(table, [slide.counts.rows], "cell counts")
+        given = np.full(len(spots.names), given)
+    joined = join(_side_table(given, spots.annotations, "the slide"), [spots.names], "cell counts")
     if joined.table.shape[1] != 1:
         raise InputError(f"{joined.name} must have one column of cell counts beside the spots.")
     cells = numeric_columns(joined.table, Path(joined.name))

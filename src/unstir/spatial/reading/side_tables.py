@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
@@ -240,7 +240,7 @@ def read_adjacency(source: Path | pd.DataFrame, spots: pd.Index) -> Matrix:
     return sparse.csr_array(frame.to_numpy(np.float32))
 
 
-def gene_list(genes: Sequence[str] | str | os.PathLike[str] | None) -> list[str] | None:
+def gene_list(genes: Iterable[str] | str | os.PathLike[str] | None) -> list[str] | None:
     """From names, a file of them, or one text with commas between them."""
     if isinstance(genes, str) and "," in genes and not os.path.isfile(genes):  # noqa: PTH113
         return [name.strip() for name in genes.split(",")]

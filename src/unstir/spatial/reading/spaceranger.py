@@ -72,13 +72,13 @@ def _read_hdf5(path: Path) -> Counts:
         )
         # Genes x barcodes in CSC is barcodes x genes in CSR.
         matrix = RowsOnDisk(path, group, (len(barcodes), len(ids)))
-    return Counts(str(path), matrix, barcodes, _gene_names(Features(ids, symbols, kinds)))
+    return Counts.of(str(path), matrix, barcodes, _gene_names(Features(ids, symbols, kinds)))
 
 
 def _read_market(path: Path) -> Counts:
     matrix, features, barcodes = read_10x(path)
     values = sparse.csr_array(matrix.T, dtype=np.float32)
-    return Counts(str(path), values, barcodes, _gene_names(features))
+    return Counts.of(str(path), values, barcodes, _gene_names(features))
 
 
 def _gene_names(features: Features) -> tuple[pd.Index, ...]:
