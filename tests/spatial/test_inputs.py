@@ -13,7 +13,8 @@ from scipy import sparse
 from unstir import InputError
 from unstir.spatial import deconvolve
 from unstir.spatial.data.graph import neighbour_graph
-from unstir.spatial.reading.inputs import load_reference, load_slide
+from unstir.spatial.reading.inputs import load_slide
+from unstir.spatial.reading.references import load_reference
 
 
 def assert_same(result, clean, atol=1e-5):

@@ -6,7 +6,8 @@ import pytest
 
 from unstir import InputError
 from unstir.spatial import deconvolve
-from unstir.spatial.reading.inputs import cells_per_spot, load_reference, load_slide, with_layout
+from unstir.spatial.reading.inputs import cells_per_spot, load_slide, with_layout
+from unstir.spatial.reading.references import load_reference
 
 
 def saved(table, path, **options):

@@ -32,6 +32,13 @@ def deconvolve(
     label_column: Annotated[
         str | None, typer.Option(help="The column to take from a file of labels with several.")
     ] = None,
+    reference_batch: Annotated[
+        str | None,
+        typer.Option(help="Each cell's donor or protocol: column, file or none. [default: found]"),
+    ] = None,
+    type_groups: Annotated[
+        str | None, typer.Option(help="Broader labels: a column, or a file of type and group.")
+    ] = None,
     layer: Annotated[str | None, typer.Option(help="The slide's layer with raw counts.")] = None,
     coords: Annotated[Path | None, typer.Option(help="A table of spot, x and y.")] = None,
     adjacency: Annotated[
@@ -70,6 +77,7 @@ def deconvolve(
     files = {"slide": slide, "reference": reference, "adjacency": adjacency, "samples": samples}
     # Each of these is a file, or else a column or a list.
     named = {"labels": labels, "sections": sections, "cell_counts": cell_counts, "genes": genes}
+    named |= {"reference_batch": reference_batch, "type_groups": type_groups}
     settings = {
         "label_column": label_column,
         "layer": layer,

@@ -19,11 +19,11 @@ from unstir.spatial.reading.cohort import cohort_samples, is_cohort, join_slides
 from unstir.spatial.reading.inputs import (
     cells_per_spot,
     inside_tissue,
-    load_reference,
     load_slide,
     matched,
     with_layout,
 )
+from unstir.spatial.reading.references import load_reference
 from unstir.spatial.reading.side_tables import gene_list
 from unstir.spatial.result import Deconvolution
 
@@ -36,6 +36,8 @@ def deconvolve(
     *,
     samples: Sheet | None = None,
     label_column: str | None = None,
+    reference_batch: Any = None,
+    type_groups: Any = None,
     layer: str | None = None,
     coordinates: Any = None,
     adjacency: Any = None,
@@ -64,6 +66,10 @@ def deconvolve(
         A sample sheet, whose first column names the slides, or the sections of one.
     label_column
         The column to take from a table of labels with several.
+    reference_batch : column of the reference or its labels, Series, array or path
+        Each cell's donor or protocol. Usual column names are recognised, unless this is "none".
+    type_groups : such a column, or a dict, Series or table from type to group
+        Broader labels, under which close types are reported together too.
     layer
         The slide's layer with the raw counts; by default they are looked for.
     coordinates, adjacency : array, DataFrame or path
@@ -101,6 +107,8 @@ def deconvolve(
                 labels,
                 samples=samples,
                 label_column=label_column,
+                reference_batch=reference_batch,
+                type_groups=type_groups,
                 layer=layer,
                 coordinates=coordinates,
                 adjacency=adjacency,
@@ -129,20 +137,24 @@ def read_inputs(
     *,
     samples: Sheet | None = None,
     label_column: str | None = None,
+    reference_batch: Any = None,
+    type_groups: Any = None,
     layer: str | None = None,
     coordinates: Any = None,
     adjacency: Any = None,
     sections: Any = None,
 ) -> tuple[Samples, Counts, Spots, Reference | None]:
     """Everything read, with spots and cells as rows, and on the genes that both sides have."""
-    if reference is None and labels is not None:
+    if reference is None and any(x is not None for x in (labels, reference_batch, type_groups)):
         raise InputError("Labels belong to the cells of a reference; give one with --reference.")
     # The slides come first, as they are quick to open and the reference may not be.
     if is_cohort(slide):
         slides = cohort_samples(slide, samples)
     else:
         counts, spots = load_slide(slide, layer, with_positions=coordinates is None)
-    cells = None if reference is None else load_reference(reference, labels, label_column)
+    cells = None
+    if reference is not None:
+        cells = load_reference(reference, labels, label_column, reference_batch, type_groups)
     if is_cohort(slide):
         slides, counts, spots = join_slides(
             slides, lambda _, own: matched(own, Spots(own.rows), cells)[0], layer

@@ -20,10 +20,16 @@ _DIRECTIONS = 8
 
 @dataclass(frozen=True)
 class Reference:
-    """Cells and their labels ("" for none), or with no labels, one ready profile for each type."""
+    """Cells and their labels ("" for none), or with no labels, one ready profile for each type.
+
+    `batches` is each cell's donor or protocol, if there are several. `groups` names the broader
+    group of each type that has one.
+    """
 
     counts: Counts
     labels: Array | None = None
+    batches: Array | None = None
+    groups: dict[str, str] | None = None
 
 
 @dataclass(frozen=True)

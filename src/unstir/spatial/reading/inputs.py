@@ -12,17 +12,16 @@ import pandas as pd
 
 from unstir.engine.arrays import Array
 from unstir.errors import InputError, listing
-from unstir.io.anndata_files import Annotated, open_anndata
+from unstir.io.anndata_files import open_anndata
 from unstir.io.files import file_kind
 from unstir.io.tables import numeric_columns
-from unstir.spatial.data.counts import Counts, are_counts
+from unstir.spatial.data.counts import Counts
 from unstir.spatial.data.genes import match_genes, own_genes
-from unstir.spatial.data.reference import MOST_TYPES, Reference
+from unstir.spatial.data.reference import Reference
 from unstir.spatial.data.spots import Spots
-from unstir.spatial.reading.from_anndata import column_of, counts_of, namings, points_of, spots_of
+from unstir.spatial.reading.from_anndata import column_of, counts_of, points_of, spots_of
 from unstir.spatial.reading.from_table import from_table, read_counts
 from unstir.spatial.reading.side_tables import (
-    in_one_spelling,
     join,
     labels_in,
     positions_in,
@@ -34,7 +33,7 @@ log = logging.getLogger(__name__)
 _R_OBJECTS = (".rds", ".rda", ".rdata", ".h5seurat")
 
 
-def _opened(source: Any, name: str) -> tuple[Any, str, Path | None]:
+def opened(source: Any, name: str) -> tuple[Any, str, Path | None]:
     """An AnnData or Counts, what to call it, and the file of positions that came with it."""
     if isinstance(source, pd.DataFrame):
         return from_table(source, name), name, None
@@ -60,7 +59,7 @@ def load_slide(
     source: Any, layer: str | None = None, *, with_positions: bool = True
 ) -> tuple[Counts, Spots]:
     """A plain table may still be the other way round; `matched` settles that."""
-    data, name, positions = _opened(source, "the slide")
+    data, name, positions = opened(source, "the slide")
     counts = data if isinstance(data, Counts) else counts_of(data, name, layer)
     spots = Spots(counts.rows) if isinstance(data, Counts) else spots_of(data, name)
     if not min(counts.matrix.shape):
@@ -96,34 +95,7 @@ def inside_tissue(counts: Counts, spots: Spots) -> Counts:
     return counts
 
 
-def load_reference(source: Any, labels: Any, label_column: str | None = None) -> Reference:
-    data, name, _ = _opened(source, "the reference")
-    if labels is None and label_column is not None:
-        labels, label_column = label_column, None
-    if labels is None:
-        return Reference(_ready_profiles(data, name))
-    counts = data if isinstance(data, Counts) else counts_of(data, name)
-    annotations = pd.DataFrame() if isinstance(data, Counts) else data.obs
-    options = counts.orientations()
-    table = _side_table(labels, annotations, name)
-    joined = join(table, [option.rows for option in options], "labels")
-    return Reference(options[joined.orientation], in_one_spelling(labels_in(joined, label_column)))
-
-
-def _ready_profiles(data: Any, name: str) -> Counts:
-    is_table = isinstance(data, Annotated) and isinstance(data.X, np.ndarray)
-    if is_table and not are_counts(data.X).all():  # means, beside columns of text
-        data = Counts.of(name, data.X, data.obs.index, namings(data.var), True)
-    if (
-        not isinstance(data, Counts)
-        or not data.may_be_transposed
-        or min(data.matrix.shape) > MOST_TYPES
-    ):
-        raise InputError(f"{name} holds cells; give their cell types with --labels.")
-    return data
-
-
-def _side_table(given: Any, annotations: pd.DataFrame, owner: str) -> Any:
+def side_table(given: Any, annotations: pd.DataFrame, owner: str) -> Any:
     """A path, or a pandas object. Text names a column of the annotations, or else a file."""
     if isinstance(given, str) and (given in annotations or not Path(given).expanduser().exists()):
         return column_of(annotations, given, owner).reset_index(drop=True)
@@ -164,7 +136,7 @@ def with_layout(
     if adjacency is not None:
         spots = replace(spots, adjacency=adjacency)
     if sections is not None:
-        table = _side_table(sections, spots.annotations, "the slide")
+        table = side_table(sections, spots.annotations, "the slide")
         spots = replace(spots, sections=labels_in(join(table, [names], "slide names"), None))
     return spots
 
@@ -172,7 +144,7 @@ def with_layout(
 def cells_per_spot(spots: Spots, given: Any) -> Array:
     if isinstance(given, Real):
         given = np.full(len(spots.names), given)
-    joined = join(_side_table(given, spots.annotations, "the slide"), [spots.names], "cell counts")
+    joined = join(side_table(given, spots.annotations, "the slide"), [spots.names], "cell counts")
     if joined.table.shape[1] != 1:
         raise InputError(f"{joined.name} must have one column of cell counts beside the spots.")
     cells = numeric_columns(joined.table, Path(joined.name))
