@@ -199,9 +199,9 @@ def read_by_sample(folder: Path) -> tuple[Samples, BySample]:
 
 
 def _read_own_table(path: Path, n_keys: int) -> pd.DataFrame:
-    from unstir.io.tables import numeric_columns, read_table
+    from unstir.io.tables import numeric_columns, read_cells
 
-    table = read_table(path)
+    table = read_cells(path)
     keys, values = table.iloc[:, :n_keys], table.iloc[:, n_keys:]
     rows = pd.MultiIndex.from_frame(keys) if n_keys > 1 else pd.Index(keys.iloc[:, 0])
     return pd.DataFrame(numeric_columns(values, path), rows, values.columns)

@@ -286,8 +286,11 @@ def test_a_marker_is_found_before_its_dye(tmp_path):
 
 
 def test_row_numbers_and_empty_columns_are_no_markers(sample, tmp_path):
-    sample.events.assign(X=np.arange(3000) + 1, spare=np.nan).to_csv(tmp_path / "a.csv")
+    sample.events.assign(id=np.arange(3000) + 1, spare=np.nan).to_csv(tmp_path / "a.csv")
     assert Cohort(tmp_path / "a.csv").markers == list(sample.events)
+    sample.events.assign(X=np.arange(3000) + 1).to_csv(tmp_path / "a.csv")
+    with pytest.raises(InputError, match="--ignore 'X'"):
+        Cohort(tmp_path / "a.csv")
 
 
 def test_a_table_of_intensities_gets_a_warning(sample, tmp_path, caplog):

@@ -124,9 +124,9 @@ def test_matrix_market_takes_names_from_the_files_beside_it(tmp_path):
 @pytest.mark.parametrize(
     ("heading", "first", "prefix", "is_names"),
     [
-        ("minutes", np.arange(60) / 4, "x", True),
+        ("Time (min)", np.arange(60) / 4, "x", True),
         ("Sample ID", np.arange(60) ** 2 % 61, "x", True),
-        ("dose", np.arange(60) ** 2 % 61, "", True),
+        ("wavelength", np.arange(60) ** 2 % 61, "", True),
         ("x398", np.arange(60) ** 2 % 61, "x", False),
     ],
 )
@@ -228,23 +228,40 @@ TIMES = np.cumsum(np.random.default_rng(0).uniform(1, 9, 60))
 
 
 @pytest.mark.parametrize(
-    ("saved", "options", "is_turned"),
+    ("saved", "form", "answer"),
     [
-        (SPECTRA, {"index": False}, False),
-        (SPECTRA, {"index": False, "sep": ";", "decimal": ","}, False),
-        (SPECTRA.T.rename_axis("cm-1"), {}, True),
-        (SPECTRA.T, {"header": False}, True),
-        (TRUTH.matrix.add_prefix("ch").set_axis(pd.Index(TIMES, name="Time (min)")), {}, False),
-        (SPECTRA.assign(pH=7.0), {}, False),
-        (SPECTRA.assign(origin="Rioja"), {}, False),
-        (SPECTRA.assign(origin="Rioja"), {"index": False}, False),
+        (SPECTRA, {"index": False}, {"header": True}),
+        (SPECTRA, {"index": False, "sep": ";", "decimal": ","}, {"header": True}),
+        (SPECTRA.T.rename_axis("cm-1"), {}, {}),
+        (SPECTRA.T, {"header": False}, {"row_names": True}),
+        (TRUTH.matrix.add_prefix("ch").set_axis(pd.Index(TIMES, name="Time (min)")), {}, {}),
+        (SPECTRA.assign(pH=7.0), {}, {"ignore": "pH"}),
+        (SPECTRA.assign(origin="Rioja"), {}, {}),
+        (SPECTRA.assign(origin="Rioja"), {"index": False}, {"header": True}),
     ],
 )
-def test_axes_and_descriptions_are_not_measurements(saved, options, is_turned, tmp_path, caplog):
-    saved.to_csv(tmp_path / "a.csv", **options)
-    values = read_matrix(tmp_path / "a.csv").values
-    np.testing.assert_array_equal(values.T if is_turned else values, TRUTH.matrix)
-    assert "a.csv" in caplog.text
+def test_axes_and_descriptions_are_not_measurements(saved, form, answer, tmp_path, caplog):
+    saved.to_csv(path := tmp_path / "a.csv", **form)
+    matrix = read_matrix(path, **answer)
+    np.testing.assert_array_equal(
+        matrix.values.T if len(saved) == 50 else matrix.values, TRUTH.matrix
+    )
+    assert (matrix.described is not None) == ("origin" in saved or "pH" in saved)
+    for option in answer:  # without it, a question or a warning names it
+        try:
+            read_matrix(path)
+        except InputError as error:
+            message = str(error)
+        else:
+            message = caplog.text
+        assert f"--{option.replace('_', '-')}" in message
+
+
+def test_text_in_a_data_frame_describes_its_rows():
+    matrix = labelled(SPECTRA.assign(origin="Rioja"))
+    assert (matrix.values.shape, list(matrix.described)) == (SPECTRA.shape, ["origin"])
+    with pytest.raises(InputError, match="not numeric: 'pH'"):
+        labelled(SPECTRA.assign(pH=[*range(59), "?"]))
 
 
 def test_measurements_that_run_one_way_are_kept(tmp_path):
@@ -254,7 +271,7 @@ def test_measurements_that_run_one_way_are_kept(tmp_path):
     numbered = pd.DataFrame(rng.random((5, 41)), columns=[*range(1, 41), "blank"])
     for saved, header in ((decays, False), (decays.T, False), (by_first, True), (numbered, True)):
         pd.DataFrame(saved).to_csv(tmp_path / "a.csv", index=saved is numbered, header=header)
-        np.testing.assert_allclose(read_matrix(tmp_path / "a.csv").values, saved)
+        np.testing.assert_allclose(read_matrix(tmp_path / "a.csv", header=header).values, saved)
 
 
 def test_a_measured_spectrum_serves_as_a_fixed_component():
@@ -285,19 +302,17 @@ def test_masked_entries_are_missing():
     np.testing.assert_allclose(factorise(masked).components, expected)
 
 
-def test_numbers_in_any_order_may_head_the_columns(tmp_path, caplog):
-    values = np.random.default_rng(0).random((3, 4))
+def test_numbers_in_any_order_may_head_the_columns(tmp_path):
+    values, path = np.random.default_rng(0).random((3, 4)), tmp_path / "a.csv"
     saved = pd.DataFrame(values, ["a", "b", "c"], [1043, 877, 912, 5])
-    for corner, scale in (("Sample ID", 0.5), ("wine", 1)):
-        saved.rename(columns=lambda name, scale=scale: name * scale).rename_axis(corner).to_csv(
-            tmp_path / "a.csv"
-        )
-        np.testing.assert_allclose(read_matrix(tmp_path / "a.csv").values, values)
-    (tmp_path / "b.csv").write_text("Wein,400.5,410,420,430,440\na,1,3,2,5,4\nb,2,1,4,3,5\n")
-    assert list(read_matrix(tmp_path / "b.csv").rows) == ["a", "b"]
-    saved.to_csv(tmp_path / "a.csv", header=False)
-    np.testing.assert_allclose(read_matrix(tmp_path / "a.csv").values, values)
-    assert "the first row, 'a', was read as data" in caplog.text
+    for corner in ("Sample ID", "compound", None):
+        saved.rename_axis(corner).to_csv(path)
+        np.testing.assert_allclose(read_matrix(path).values, values)
+    for header in (True, False):
+        saved.rename_axis("wine").to_csv(path, header=header)
+        with pytest.raises(InputError, match="--header or --no-header"):
+            read_matrix(path)
+        np.testing.assert_allclose(read_matrix(path, header=header).values, values)
 
 
 @pytest.mark.parametrize("rows", [range(60), range(1, 61), [*range(0, 120, 2)]])

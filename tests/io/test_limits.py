@@ -22,14 +22,14 @@ from pathlib import Path
 from unstir.errors import InputError
 from unstir.io.anndata_files import open_anndata, read_h5ad
 from unstir.io.matrix_market import read_market
-from unstir.io.tables import read_numbers
+from unstir.io.tables import read_table
 import anndata
 
 in_use = int(Path("/proc/self/statm").read_text().split()[5]) * os.sysconf("SC_PAGESIZE")
 resource.setrlimit(resource.RLIMIT_DATA, (in_use + 400 * 10**6,) * 2)
 readers = {".h5ad": [read_h5ad, open_anndata], ".zarr": [open_anndata], ".mtx": [read_market]}
 for path in Path(sys.argv[1]).iterdir():
-    for read in readers.get(path.suffix, [read_numbers]):
+    for read in readers.get(path.suffix, [read_table]):
         try:
             read(path)
         except InputError as error:

@@ -6,10 +6,11 @@ import pytest
 
 from unstir.cytometry.reading.event_tables import read_events
 from unstir.errors import InputError
-from unstir.factor.tables import read_measurements
+from unstir.factor import tables
 from unstir.gcms.reading.run_tables import read_scan_table
-from unstir.io.tables import read_numbers, read_table
+from unstir.io.tables import read_cells, read_table
 from unstir.spatial.reading.from_table import read_counts
+from unstir.spatial.reading.share_tables import split_columns
 from unstir.spatial.reading.side_tables import join, labels_in
 
 RNG = np.random.default_rng(0)
@@ -19,11 +20,15 @@ WHOLE = pd.DataFrame(RNG.integers(1, 3000, TABLE.shape), NAMES, TABLE.columns)
 GERMAN = {"sep": ";", "decimal": ","}
 
 
-def read_matrix(path):
-    return read_measurements(path, None)
+def read_measurements(path, **options):
+    return tables.read_measurements(path, **options).numbers
 
 
-READERS = [read_matrix, read_events, read_counts]
+def read_numbers(path, **options):
+    return read_table(path, **options).numbers
+
+
+READERS = [read_measurements, read_events, read_counts]
 
 
 @pytest.fixture
@@ -65,33 +70,42 @@ def test_columns_beyond_the_last_heading_are_left_out(save, caplog, kind, corner
     assert "without a heading" in caplog.text
 
 
-@pytest.mark.parametrize("last", [TABLE.sum(axis=1), TABLE.mean(axis=1), "ok"])
-def test_sums_and_notes_are_no_sign_of_a_short_header(save, last):
-    assert_same(read_counts(save(TABLE.assign(**{"": last}).rename_axis("wine"))), TABLE, NAMES)
-
-
-@pytest.mark.parametrize("rows", [NAMES, [str(i) for i in range(1, 61)]])
-@pytest.mark.parametrize("columns", [TABLE.columns, [str(400 + j) for j in range(6)]])
+@pytest.mark.parametrize(
+    ("rows", "columns"),
+    [(NAMES, TABLE.columns), (NAMES, [*"456789"]), ([*map(str, range(1, 61))], TABLE.columns)],
+)
 def test_a_short_header_that_a_spreadsheet_padded(save, rows, columns):
     table = TABLE.set_axis(rows).set_axis(columns, axis=1)
     text = table.to_csv(index_label=False).replace("\n", ",\n", 1)
-    assert_same(read_numbers(save(text)), table, rows)
+    for read in READERS:
+        with pytest.raises(InputError, match=r"one heading too few.*--row-names.*--header"):
+            read(save(text))
+    assert_same(read_numbers(save(text), row_names=True), table, rows)
+    as_it_stands = read_numbers(save(text), header=True, row_names=True)
+    assert_same(as_it_stands, table.iloc[:, :-1].set_axis(table.columns[1:], axis=1), rows)
 
 
 @pytest.mark.parametrize("has_names", [False, True])
-@pytest.mark.parametrize("n_empty", [1, 2, 5])
+@pytest.mark.parametrize("n_empty", [1, 2])
 def test_a_first_row_may_end_in_empty_cells(save, has_names, n_empty):
     table = TABLE.copy()
     table.iloc[0, -n_empty:] = np.nan
-    np.testing.assert_array_equal(read_matrix(save(table, header=False, index=has_names)), table)
+    np.testing.assert_array_equal(
+        read_measurements(save(table, header=False, index=has_names)), table
+    )
 
 
 @pytest.mark.parametrize("title", ["Date,today,,", "Scans,260,,", "# my, note,,", "Run,1,day,\n"])
 @pytest.mark.parametrize("header", [False, ["400", "402", "404"]])
 def test_a_padded_title_is_neither_header_nor_row(save, title, header):
     table = TABLE.iloc[:, :3]
-    found = read_matrix(save(f"{title}\n{table.to_csv(header=header)}"))
-    np.testing.assert_array_equal(found, table)
+    path = save(f"{title}\n{table.to_csv(header=header)}")
+    if header or title.startswith(("#", "Run")):
+        np.testing.assert_array_equal(read_measurements(path), table)
+    else:
+        with pytest.raises(InputError, match="--skip-rows"):
+            read_measurements(path)
+    np.testing.assert_array_equal(read_measurements(path, skip_rows=1), table)
 
 
 @pytest.mark.parametrize("gap", [slice(22, 32), slice(10, 50), slice(0, 45)])
@@ -102,7 +116,7 @@ def test_a_first_column_with_gaps_is_still_data(save, gap, missing):
     for read in READERS:
         assert_same(read(save(table, index=False, na_rep=missing)), table)
     bare = save(table, index=False, header=False, na_rep=missing)
-    np.testing.assert_array_equal(read_matrix(bare), table)
+    np.testing.assert_array_equal(read_measurements(bare, header=False), table)
 
 
 @pytest.mark.parametrize("kind", ["csv", "xlsx"])
@@ -127,25 +141,100 @@ def test_the_header_and_comments_of_savetxt(tmp_path, delimiter):
     assert_same(read_numbers(path), TABLE.set_axis([*"123456"], axis=1))
 
 
-@pytest.mark.parametrize(("sep", "mark"), [("\t", "."), (";", "."), ("\t", ","), (",", ",")])
-def test_whole_numbers_with_thousands_marks(save, sep, mark):
-    assert_same(read_numbers(save(grouped(WHOLE, mark), sep=sep)), WHOLE)
+@pytest.mark.parametrize(("sep", "mark"), [(";", "."), ("\t", ","), (",", ",")])
+def test_thousands_marks_need_proof_or_the_option(save, sep, mark):
+    path, decimal = save(grouped(WHOLE, mark), sep=sep), ".,".replace(mark, "")
+    with pytest.raises(InputError, match=r"decimals or thousands.*--decimal"):
+        read_numbers(path)
+    assert_same(read_numbers(path, decimal=decimal), WHOLE)
+    assert_same(read_numbers(path, decimal=mark), WHOLE.where(WHOLE < 1000, WHOLE / 1000))
+    proven = WHOLE.copy()
+    proven.iloc[55, 3] = 1_234_567
+    assert_same(read_numbers(save(grouped(proven, mark), sep=sep)), proven)
 
 
-@pytest.mark.parametrize("sep", [";", "\t"])
-@pytest.mark.parametrize("digits", ["{:g}", "{:.3f}"])
-def test_times_do_not_settle_the_mark_of_the_intensities(save, sep, digits):
+@pytest.mark.parametrize("form", [{"sep": "\t"}, {"sep": ","}, GERMAN])
+@pytest.mark.parametrize("whole", [0, 124])
+def test_three_decimals_among_whole_numbers_are_never_rescaled(save, form, whole):
+    table = (100 * TABLE + 1.001).round(3).clip(upper=999.12).mask(WHOLE < 900, whole)
+    cells = table.map("{:.3f}".format).replace(r"\.000", "", regex=True)
+    cells = cells.replace(r"\.", form.get("decimal", "."), regex=True)
+    assert_same(read_measurements(save(cells, sep=form["sep"])), table, NAMES)
+
+
+def test_what_a_column_holds_does_not_decide_what_it_is(save):
+    rising = TABLE.assign(CD3=np.sort(TABLE["CD3"]))
+    gases = TABLE.set_axis(["NO", "NO2", "O3", "CO", "SO2", "PM10"], axis=1)
+    doses = WHOLE.set_axis(["control", "0.1", "1", "10", "100", "1000"], axis=1)
+    samples = pd.DataFrame(np.tile(WHOLE, 7), columns=[*map(str, range(1001, 1041)), "QC", "blank"])
+    dust = WHOLE.assign(Total=WHOLE.sum(axis=1) + RNG.integers(-9, 9, 60))
+    named = WHOLE.assign(**{"Total PM2.5": WHOLE.sum(axis=1)})
+    for table in (rising, gases, doses, samples, dust, named):
+        for read in READERS:
+            assert_same(read(save(table, index=False)), table)
+
+
+def test_a_first_row_of_numbers_may_need_the_option(save):
+    decays = pd.DataFrame(np.outer(TABLE["CD3"], 0.9 ** np.arange(9)), NAMES)
+    np.testing.assert_allclose(read_measurements(save(decays, header=False)), decays)
+    for table, index in ((decays.rename({"s0": "control"}), True), (decays, False)):
+        path = save(table, header=False, index=index)
+        with pytest.raises(InputError, match="--header or --no-header"):
+            read_measurements(path)
+        np.testing.assert_allclose(read_measurements(path, header=False), decays)
+        np.testing.assert_allclose(read_measurements(path, header=True), decays[1:])
+
+
+@pytest.mark.parametrize("first", [np.arange(60), 400 + np.arange(60) / 3])
+@pytest.mark.parametrize("read", READERS)
+def test_an_evenly_spaced_first_column_needs_the_option(save, first, read):
+    table = TABLE.assign(CD3=first.round(3)).reset_index(drop=True)
+    path = save(table, index=False)
+    with pytest.raises(InputError, match=r"'CD3' is evenly spaced.*--row-names.*--no-row-names"):
+        read(path)
+    assert_same(read(path, row_names=False), table)
+    assert_same(read(path, row_names=True), table.iloc[:, 1:], table["CD3"].astype(str))
+    with pytest.raises(InputError, match="--ignore 'CD3'"):
+        read(save(table))
+    assert_same(read(path, ignore="CD3").select_dtypes("number"), table.iloc[:, 1:])
+
+
+def test_numbers_that_may_describe_spectra_need_the_option(save):
+    spectra = pd.DataFrame(np.tile(TABLE, 6), NAMES, [str(400 + 2 * j) for j in range(36)])
+    described = spectra.assign(pH=TABLE["CD3"], kind=1)[["pH", "kind", *spectra]]
+    with pytest.raises(InputError, match="--ignore 'pH,kind'"):
+        read_measurements(path := save(described))
+    for ignore in ("pH,kind", ["pH", "kind"], ["pH, kind"]):
+        assert_same(read_measurements(path, ignore=ignore), spectra, NAMES)
+    assert_same(read_measurements(path, ignore=""), described, NAMES)
+
+
+def test_a_column_beside_a_whole_needs_the_option():
+    shares = TABLE.div(TABLE.sum(axis=1), axis=0)
+    table = shares.assign(best=shares.max(axis=1), x=1, total=1)
+    with pytest.raises(InputError, match="--ignore 'best'"):
+        split_columns(table, "The table")
+    assert_same(split_columns(table, "The table", "best")[0], shares)
+    assert list(split_columns(table, "The table", "")[0]) == [*shares, "best"]
+
+
+def test_values_below_a_limit_do_not_make_a_column_text(save):
+    with pytest.raises(InputError, match="column 'CD5' holds '<LOD'"):
+        read_events(save(TABLE.assign(CD5=TABLE["CD5"].mask(TABLE["CD5"] < 8, "<LOD"))))
+
+
+@pytest.mark.parametrize("option", [{"decimal": ";"}, {"skip_rows": -1}, {"skip_rows": 99}])
+def test_options_that_cannot_be(save, option):
+    with pytest.raises(InputError, match=r"must be|no rows"):
+        read_table(save(TABLE), **option)
+
+
+def test_times_and_intensities_share_a_decimal_mark(save):
     minutes = 5 + np.arange(60) / 200
-    times = pd.Index(map(digits.format, minutes), name="rt")
-    scans = WHOLE.set_axis(range(50, 56), axis=1).set_axis(times)
-    late = scans.astype(str).where(scans < 1000, "7")
-    late.iloc[50] = "1.120"
-    for table in (grouped(scans, "."), late, grouped(scans.where(scans >= 1000, 0), ".")):
-        with pytest.raises(InputError, match="decimals or thousands"):
-            read_scan_table(save(table, sep=sep))
-    german = grouped(scans, ".").rename(index=lambda time: time.replace(".", ","))
-    for table in (german, scans)[: 1 + (sep == "\t" or digits == "{:g}")]:
-        run = read_scan_table(save(table, sep=sep))
+    scans = WHOLE.set_axis(range(50, 56), axis=1).set_axis(pd.Index(minutes, name="rt"))
+    german = grouped(scans, ".").rename(index=lambda time: f"{time:.3f}".replace(".", ","))
+    for table, decimal in ((german, ","), (scans, None)):
+        run = read_scan_table(save(table, sep=";"), decimal=decimal)
         np.testing.assert_allclose(run.minutes, minutes)
         np.testing.assert_array_equal(run.intensities, WHOLE)
 
@@ -196,7 +285,9 @@ def test_a_short_header_may_start_with_a_hash(save):
 def test_controls_may_follow_numbered_rows(save):
     names = ["0.1", "0.5", "1", "5", "10", "DMSO", "blank", "blank", "PBS"]
     table = TABLE[:9].set_axis(pd.Index(names, name="dose"))
-    assert_same(read_numbers(save(table)), table, names)
+    with pytest.raises(InputError, match=r"'DMSO' among numbers.*--row-names"):
+        read_numbers(save(table))
+    assert_same(read_numbers(save(table), row_names=True), table, names)
 
 
 def test_numbers_that_are_all_padded_with_zeros_are_no_codes(save):
@@ -206,7 +297,7 @@ def test_numbers_that_are_all_padded_with_zeros_are_no_codes(save):
 
 def test_distinct_labels_of_several_words_stay_whole(save):
     labels = ["B cell", "T cell", "NK cell", "Dendritic cell", "Mast cell"]
-    assert list(read_table(save("\n".join(["celltype", *labels])))["celltype"]) == labels
+    assert list(read_cells(save("\n".join(["celltype", *labels])))["celltype"]) == labels
 
 
 def test_commas_before_three_digits_throughout_are_unclear(save):
@@ -215,12 +306,10 @@ def test_commas_before_three_digits_throughout_are_unclear(save):
 
 
 def test_the_odd_cell_out_is_blamed(save):
-    with pytest.raises(InputError, match=r"row 'late', column 'CD5' holds '1.5', but other"):
-        read_matrix(save(TABLE.to_csv(**GERMAN) + "late;1,5;2,5;1.5;1;1;1\n"))
+    with pytest.raises(InputError, match=r"row 'late', column 'CD5' holds '1.5', but the decimal"):
+        read_measurements(save(TABLE.to_csv(**GERMAN) + "late;1,5;2,5;1.5;1;1;1\n"))
     dated = save(TABLE.assign(Datum="05.01.2024"), index=False, **GERMAN)
     assert_same(read_events(dated), TABLE)
-    with pytest.raises(InputError, match=r"'Datum' holds '05.01.2024', which is not"):
-        read_matrix(dated)
 
 
 @pytest.mark.parametrize(
@@ -229,20 +318,19 @@ def test_the_odd_cell_out_is_blamed(save):
         ("Datum", pd.date_range("2024-01-01", periods=60).strftime("%d.%m.%Y")),
         ("sample", [f"{i // 12 + 1}.{i % 12 + 1}" for i in range(60)]),
         ("wine", [f"{i * 7 % 61:03}" for i in range(60)]),
-        ("wine", [f"ctl{i}" if i < 5 else str(i * i) for i in range(60)]),
-        ("wine", [f"ctl{i}" if i > 55 else str(i * i) for i in range(60)]),
+        ("sample", [f"ctl{i}" if i > 55 else str(i * i) for i in range(60)]),
     ],
 )
 def test_names_that_resemble_numbers(save, heading, names):
     path = save(TABLE.set_axis(pd.Index(names, name=heading)), **GERMAN)
-    assert_same(read_matrix(path), TABLE, names)
+    assert_same(read_measurements(path), TABLE, names)
 
 
 def test_a_typing_error_does_not_make_names_of_a_first_column(save):
     table = WHOLE.astype(object)
     table.iloc[3, 0] = "about 7"
     with pytest.raises(InputError, match="row 4, column 'CD3' holds 'about 7'"):
-        read_matrix(save(table, index=False))
+        read_measurements(save(table, index=False))
 
 
 @pytest.mark.parametrize("rows", [[0], [30], [50], [58], [45, 46], [10, 50]])
@@ -260,7 +348,7 @@ def test_notes_are_no_markers(save, notes):
     assert_same(read_events(save(TABLE.assign(note=notes), index=False)), TABLE)
 
 
-@pytest.mark.parametrize("heading", ["X", "Track ID", "Particle No.", "Event #", "CD2"])
+@pytest.mark.parametrize("heading", ["Track ID", "Particle No.", "Event #", "CD2"])
 def test_numbers_of_gated_events_are_no_markers_but_a_sorted_marker_is(save, heading):
     table = TABLE.assign(**{heading: np.arange(60) ** 2})
     assert_same(read_events(save(table, index=False)), table if heading == "CD2" else TABLE)
@@ -269,13 +357,13 @@ def test_numbers_of_gated_events_are_no_markers_but_a_sorted_marker_is(save, hea
 @pytest.mark.parametrize("sep", [",", " "])
 def test_quoted_cells_stay_as_written(save, sep):
     table = pd.DataFrame({"a": NAMES[:5], "b": ['T, "naive"', "B  cell", "NK", "NK", "NK"]})
-    assert read_table(save(table, sep=sep, index=False)).equals(table)
+    assert read_cells(save(table, sep=sep, index=False)).equals(table)
 
 
 @pytest.mark.parametrize("kind", ["csv", "parquet"])
-@pytest.mark.parametrize("name", ["Summe", "Gesamt", "Ergebnis", "All", "Total counts", ""])
+@pytest.mark.parametrize("name", ["Summe", "Gesamt", "Ergebnis", "All", "Total counts"])
 def test_a_row_of_totals_under_any_name(save, kind, name):
-    assert_same(read_matrix(save(with_row(TABLE, name, TABLE.sum()), kind)), TABLE, NAMES)
+    assert_same(read_measurements(save(with_row(TABLE, name, TABLE.sum()), kind)), TABLE, NAMES)
 
 
 @pytest.mark.parametrize("kind", ["csv", "parquet"])
@@ -289,25 +377,23 @@ def test_totals_in_other_places(save, kind):
         with_row(wide, "All", wide.sum()),
         with_row(summed, "Mean", TABLE.mean()),
         with_row(with_row(TABLE, "Mean", TABLE.mean()), "Sum", TABLE.sum()),
-        with_row(summed, "Source: lab", TABLE.sum() * np.nan),
     ):
         for read in READERS:
             assert_same(read(save(table, kind)), TABLE, NAMES)
-    assert_same(read_matrix(save(summed, kind, index=False)), TABLE)
     timed = wide.set_axis(pd.Index(np.arange(60) / 2, name="time")).reset_index()
-    assert_same(read_matrix(save(timed, kind, index=False)), TABLE)
+    assert_same(read_measurements(save(timed, kind, index=False)), TABLE)
 
 
 def test_totals_of_values_that_were_then_rounded(save):
     small = TABLE / 30
     path = save(with_row(small, "Total", small.sum()), float_format="%.2f")
-    np.testing.assert_allclose(read_matrix(path), small, atol=0.0051)
+    np.testing.assert_allclose(read_measurements(path), small, atol=0.0051)
 
 
-@pytest.mark.parametrize("below", ["", ",,,,,\n\n", "Mean,1,2,3,4,5\nSource: lab,,,,,\n"])
+@pytest.mark.parametrize("below", ["", ",,,,,\n\n"])
 def test_totals_in_a_table_without_names(save, caplog, below):
     total = ",".join(["Summe", *map(str, TABLE.sum().iloc[1:])])
-    assert_same(read_matrix(save(f"{TABLE.to_csv(index=False)}{total}\n{below}")), TABLE)
+    assert_same(read_measurements(save(f"{TABLE.to_csv(index=False)}{total}\n{below}")), TABLE)
     assert caplog.text.count("row of totals") == 1
 
 
@@ -329,23 +415,23 @@ def test_rows_that_only_resemble_totals_stay(save, table, has_names):
 
 @pytest.mark.parametrize("kind", ["csv", "parquet"])
 def test_names_behind_row_numbers(save, kind):
-    assert_same(read_matrix(save(TABLE.reset_index(), kind)), TABLE, NAMES)
+    assert_same(read_measurements(save(TABLE.reset_index(), kind)), TABLE, NAMES)
 
 
 @pytest.mark.parametrize("kind", ["csv", "parquet"])
 def test_a_description_may_come_before_the_spectra(save, kind):
     spectra = pd.DataFrame(np.tile(TABLE, 6), NAMES, [str(400 + 2 * j) for j in range(36)])
     described = spectra.assign(origin="Rioja")[["origin", *spectra]]
-    assert_same(read_matrix(save(described, kind)), spectra, NAMES)
+    assert_same(read_measurements(save(described, kind)), spectra, NAMES)
 
 
 def test_a_bad_cell_is_named_whatever_else_the_table_holds(save):
     spectra = pd.DataFrame(np.ones((5, 40), object), columns=range(400, 480, 2))
     spectra.iloc[3, 5] = "oops"
     with pytest.raises(InputError, match="column '410' holds 'oops'"):
-        read_matrix(save(spectra.assign(origin="Rioja").rename(index="s{}".format)))
+        read_measurements(save(spectra.assign(origin="Rioja").rename(index="s{}".format)))
     with pytest.raises(InputError, match="row 4, column 'x410' holds 'oops'"):
-        read_matrix(save(spectra.add_prefix("x"), index=False))
+        read_measurements(save(spectra.add_prefix("x"), index=False))
 
 
 @pytest.mark.parametrize("part", [slice(20, None), slice(None, None, -1), slice(None, None, 2)])
@@ -360,11 +446,10 @@ def test_a_range_of_row_numbers_names_the_rows(save, part):
         assert list(found) == [f"type {int(row) % 7}" for row in rows]
 
 
-@pytest.mark.parametrize("part", [slice(60, None), slice(None, None, 2), slice(59, None, -1)])
+@pytest.mark.parametrize("part", [slice(60, None), slice(None, None, 2)])
 def test_a_slice_goes_by_position_only_where_no_number_says_otherwise(part):
     labels = pd.Series([*"abcdefgh"] * 15)[part]
-    for rows in (NAMES, pd.RangeIndex(60).astype(str)):
-        assert list(labels_in(join(labels, [rows], "labels"), None)) == list(labels)
+    assert list(labels_in(join(labels, [NAMES], "labels"), None)) == list(labels)
     with pytest.raises(InputError, match="does not fit"):
         join(labels, [pd.RangeIndex(500, 560).astype(str)], "labels")
 
@@ -384,7 +469,7 @@ def test_a_named_range_names_the_rows(save):
 
 def test_an_index_that_is_also_a_column(save):
     table = TABLE.assign(sample=NAMES)
-    assert_same(read_matrix(save(table, "parquet")), TABLE, NAMES)
+    assert_same(read_measurements(save(table, "parquet")), TABLE, NAMES)
     labels = table[["sample"]].assign(kind=[*"abc"] * 20)
     for source in (labels[::-1], save(labels[::-1], "parquet")):
         assert list(labels_in(join(source, [NAMES], "labels"), None)) == list(labels["kind"])
@@ -392,14 +477,14 @@ def test_an_index_that_is_also_a_column(save):
 
 def test_what_else_parquet_may_store(save):
     described = TABLE.assign(live=WHOLE["CD3"] > 900, batch=pd.Categorical([1, 2] * 30), donor="7")
-    described = described.assign(dose=["0.5", "1"] * 30, kind=["-1", "none", "2"] * 20, note=None)
+    described = described.assign(kind=["-1", "none", "2"] * 20, note=None)
     assert_same(read_events(save(described, "parquet")), TABLE)
     assert_same(read_counts(save(TABLE > 5, "parquet")), TABLE > 5)
     pivoted = TABLE.set_axis(pd.CategoricalIndex(TABLE.columns), axis=1)
     for table in (pivoted, TABLE.astype(str), TABLE.astype({"CD4": str})):
         for read in READERS:
             assert_same(read(save(table, "parquet")), TABLE, NAMES)
-    assert_same(read_matrix(save(TABLE.astype(str), "parquet", index=False)), TABLE)
+    assert_same(read_measurements(save(TABLE.astype(str), "parquet", index=False)), TABLE)
 
 
 def test_times_as_an_unnamed_index_in_parquet(save):

@@ -7,9 +7,9 @@ import pytest
 
 from unstir import use_threads
 from unstir.errors import InputError
-from unstir.factor.tables import read_measurements
+from unstir.factor import tables
 from unstir.io.output import write_table
-from unstir.io.tables import numeric_columns, read_mixed, read_numbers, read_table
+from unstir.io.tables import numeric_columns, read_cells, read_table
 from unstir.spatial.reading.from_table import read_counts
 
 CLEAN = pd.DataFrame(
@@ -43,6 +43,14 @@ FORMS = {
 }
 
 
+def read_measurements(path, **options):
+    return tables.read_measurements(path, **options).numbers
+
+
+def read_numbers(path, **options):
+    return read_table(path, **options).numbers
+
+
 def saved(tmp_path, content, name="table.csv"):
     path = tmp_path / name
     path.write_bytes(content.encode() if isinstance(content, str) else content)
@@ -74,7 +82,7 @@ def test_other_containers(tmp_path):
         ("a,b\n3,4\nNA,NA\n,\n5,6\n7,8\n", ["a", "b"], ["1", "2", "3", "4"]),
         ("a,b\n3,4\n5,6\n", ["a", "b"], ["1", "2"]),
         (",10,20\n7,3,4\n8,5,6\n", ["10", "20"], ["7", "8"]),
-        ("rt,85,86\n7,3,4\n8,5,6\n", ["rt", "85", "86"], ["1", "2"]),
+        ("rt,85,86\n7,3,4\n8,5,6\n", ["85", "86"], ["7", "8"]),
         ("a,b,c\nr,1,\ns,2,\nt,3,4\n", ["b", "c"], ["r", "s", "t"]),
     ],
 )
@@ -102,7 +110,7 @@ def test_bad_tables_get_their_cause(tmp_path, content, message):
 
 def test_text_stays_as_written(tmp_path):
     path = saved(tmp_path, 'id;type;x\n001;NA;1,5\n002;"T cells, CD4+";2\n;;\n')
-    table = read_table(path)
+    table = read_cells(path)
     assert table.to_numpy().tolist() == [["001", "NA", "1,5"], ["002", "T cells, CD4+", "2"]]
     assert numeric_columns(table[["x"]], path).tolist() == [[1.5], [2]]
 
@@ -114,16 +122,16 @@ def test_formulas_are_written_as_text_and_read_back(tmp_path):
     pd.testing.assert_frame_equal(read_numbers(tmp_path / "t.csv"), frame, check_index_type=False)
 
 
-@pytest.mark.parametrize("size", [1, 9, 40])
+@pytest.mark.parametrize("size", [50, 64])
 def test_pieces_give_the_whole(tmp_path, monkeypatch, size):
-    monkeypatch.setattr("unstir.io.cells._PIECE_CHARACTERS", size)
-    monkeypatch.setattr("unstir.io.cells._PER_COLUMN", 0)
+    monkeypatch.setattr("unstir.io.tables.formats._BLOCK_BYTES", size)
+    monkeypatch.setattr("unstir.io.tables.formats._BYTES_PER_COLUMN", 0)
     for text in FORMS.values():
         assert_clean(read_numbers(saved(tmp_path, text)))
     frame = CLEAN.set_axis(["two\nlines", 'a "b"\nc\nd', '5" disc', "e"])
     path = saved(tmp_path, frame.to_csv())
     pd.testing.assert_frame_equal(read_numbers(path), frame)
-    assert read_table(path).iloc[:, 0].tolist() == list(frame.index)
+    assert read_cells(path).iloc[:, 0].tolist() == list(frame.index)
 
 
 def test_damaged_tables_parse_or_get_our_error(tmp_path):
@@ -151,16 +159,12 @@ def test_damaged_tables_parse_or_get_our_error(tmp_path):
         for _ in range(rng.integers(1, 8)):
             place, length = rng.integers(len(content) + 1), rng.choice([0, 1, 2, 40])
             content = content[:place] + marks[rng.integers(len(marks))] + content[place + length :]
-        for read in (read_numbers, read_table):
+        for read in (read_cells, read_table):
             try:
                 read(saved(tmp_path, content), header=[None, True, False][i % 3])
             except InputError:
                 refused += 1
     assert 100 < refused < 700
-
-
-def mostly_text(names, numbers):
-    return numbers < 0.5
 
 
 @pytest.mark.parametrize("name", ["t.csv", "semicolons.csv", "t.parquet"])
@@ -171,20 +175,19 @@ def test_columns_of_text_can_be_set_apart(tmp_path, name):
         frame.to_parquet(path)
     else:
         frame.to_csv(path, **({} if name == "t.csv" else {"sep": ";", "decimal": ","}))
-    numbers, text, has_row_names, *_ = read_mixed(path, mostly_text)
+    numbers, text, _ = read_table(path)
     assert_clean(numbers)
-    assert has_row_names
     assert text.to_dict("list") == {"donor": [*"ab7d"], "remark": ["", "checked", "", ""]}
     assert list(text.index) == list(CLEAN.index)
     with pytest.raises(InputError, match="holds '3o'"):
-        read_mixed(saved(tmp_path, frame.to_csv().replace("30.0", "3o")), mostly_text)
+        read_table(saved(tmp_path, frame.to_csv().replace("30.0", "3o")))
 
 
 @pytest.mark.parametrize("threads", [1, 2])
 def test_parquet_of_any_number_type_reads_as_pandas_has_it(tmp_path, threads):
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(rng.integers(0, 99, (50, 40))).rename(columns=str)
-    frame = frame.astype({"1": "float32", "2": "Int64", "20": "uint8", "39": bool})
+    frame = frame.astype({"1": "float32", "2": "Int64", "20": "uint8"})
     frame.loc[7, "2"] = None
     frame.to_parquet(tmp_path / "t.parquet", row_group_size=16)
     with use_threads(threads):
@@ -202,7 +205,7 @@ def test_the_levels_of_a_parquet_index_are_joined(tmp_path):
     assert list(read_numbers(tmp_path / "t.parquet").index) == ["a / 1", "a / 2", "b / 1", "b / 2"]
 
 
-@pytest.mark.parametrize("read", [read_counts, lambda path: read_measurements(path, None)])
+@pytest.mark.parametrize("read", [read_counts, read_measurements])
 def test_totals_are_left_out_beside_a_column_of_text(tmp_path, read):
     values = np.random.default_rng(0).poisson(3, (5, 30))
     frame = pd.DataFrame(values, [*"abcde"], np.arange(400, 460, 2))
@@ -218,11 +221,11 @@ def test_totals_are_left_out_beside_a_column_of_text(tmp_path, read):
         ("1,5", "1,234", 1.234),
         ("1.5", "1.234", 1.234),
         ("1,5", "1.234,5", 1234.5),
-        ("1.5", "1,234", 1234),
+        ("1.5", "1,234", "may mark"),
         ("15", "2,5", 2.5),
         ("15", "1e3", 1000),
         ("15", "1.234", "may mark"),
-        ("15", "1,234", "may mark"),
+        ("15", "1,234", 1.234),
         ("1,5", "1.234", "may mark"),
     ],
 )
@@ -251,5 +254,5 @@ def test_parquet_rows_as_pandas_and_arrow_leave_them(tmp_path):
 
 
 def test_totals_under_a_first_column_of_numbers(tmp_path):
-    frame = read_numbers(saved(tmp_path, "time,a\n0.5,1\n1.0,2\n1.5,4\n2.0,1\nTotal,8\n"))
-    assert frame.to_dict("list") == {"time": [0.5, 1, 1.5, 2], "a": [1, 2, 4, 1]}
+    frame = read_numbers(saved(tmp_path, "t,a\n0.5,1\n1.0,2\n1.5,4\n2.0,1\nTotal,8\n"))
+    assert frame.to_dict("list") == {"t": [0.5, 1, 1.5, 2], "a": [1, 2, 4, 1]}

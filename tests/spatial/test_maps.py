@@ -184,8 +184,8 @@ FORMS = {
     "ids after a sample": NAMED.assign(spot=NAMED.index).set_axis(["a"] * 900).to_csv(),
     "numeric ids first": SHARES.rename_axis("pixel").to_csv(),
     "numeric ids last": SHARES.assign(spot_id=SHARES.index).to_csv(index=False),
-    "scores": NAMED.assign(best=NAMED.max(axis=1), depth=DEPTH, all=1).round(3).to_csv(),
-    "percentages": (100 * NAMED).assign(cells=DEPTH % 9).to_csv(sep=";", decimal=","),
+    "scores": NAMED.assign(max=NAMED.max(axis=1), nUMI=DEPTH, total=1).round(3).to_csv(),
+    "percentages": (100 * NAMED).assign(n_cells=DEPTH % 9).to_csv(sep=";", decimal=","),
     "abundances": NAMED.mul(DEPTH / 50, axis=0)
     .assign(total_counts=DEPTH, x=ROW, y=COLUMN)
     .to_csv(),

@@ -31,3 +31,30 @@ Sheet = Annotated[
     Path | None,
     typer.Option(help="A sample sheet: a row for each sample, whose first column names its file."),
 ]
+
+# The answers to the table reader's questions.
+Header = Annotated[
+    bool | None,
+    typer.Option(
+        "--header/--no-header",
+        help="Whether a table's first row names its columns.",
+        show_default=False,
+    ),
+]
+RowNames = Annotated[
+    bool | None,
+    typer.Option(
+        "--row-names/--no-row-names",
+        help="Whether a table's first column names its rows.",
+        show_default=False,
+    ),
+]
+SkipRows = Annotated[
+    int | None, typer.Option(min=0, metavar="N", help="Lines above a table's header or first row.")
+]
+Ignore = Annotated[
+    list[str] | None, typer.Option(metavar="A,B", help="Headings of columns that are no data.")
+]
+Decimal = Annotated[
+    str | None, typer.Option(metavar="MARK", help="The decimal mark of tables: . or ,")
+]

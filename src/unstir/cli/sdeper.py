@@ -75,7 +75,7 @@ def _running(flags: Namespace, writes: list[str]) -> Iterator["Job"]:
 def _deconvolve(flags: Namespace) -> "Deconvolution":
     from dataclasses import replace
 
-    from unstir.io.tables import read_numbers
+    from unstir.io.tables import read_table
     from unstir.spatial.api import fit_slide, read_inputs
     from unstir.spatial.data.settings import STRONGEST_SMOOTHING, Settings
 
@@ -87,7 +87,7 @@ def _deconvolve(flags: Namespace) -> "Deconvolution":
         uses_cvae = False
     genes = None
     if flags.ref and flags.marker:  # there are more genes than types, whichever way the table lies
-        genes = list(max(read_numbers(flags.marker).axes[::-1], key=len))
+        genes = list(max(read_table(flags.marker, expects_header=True).numbers.axes[::-1], key=len))
     settings = Settings(
         genes=genes,
         platform="cvae" if uses_cvae else "auto",

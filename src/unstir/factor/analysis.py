@@ -20,7 +20,7 @@ from unstir.factor.known import aligned, known_values
 from unstir.factor.reading import Labelled, labelled, narrowed, read_matrix
 from unstir.factor.result import Factorisation
 from unstir.io.samples import Samples
-from unstir.io.tables import read_numbers
+from unstir.io.tables import read_table
 from unstir.models.nmf.data.matrices import gaps_in, is_finite, stored
 from unstir.models.nmf.estimator import BestRankNMF
 from unstir.results import recorded, stage
@@ -74,7 +74,7 @@ def factorise(
                 matrix = labelled(data, layer)
             matrix = matrix.transposed() if transpose else matrix
             if isinstance(fixed, str | os.PathLike):
-                fixed = read_numbers(Path(fixed), header=True)
+                fixed = read_table(Path(fixed), expects_header=True).numbers
         log.info("Read %d rows and %d columns.", *matrix.values.shape)
         with stage("fit"):
             return _fitted(matrix, samples, BestRankNMF(**options), fixed, resamples)

@@ -8,7 +8,7 @@ from matplotlib.ticker import MaxNLocator, NullFormatter
 from unstir.engine.arrays import Array
 from unstir.engine.matrices.passes import evenly_spaced
 from unstir.factor.result import Factorisation
-from unstir.io.numbers import looks_numeric
+from unstir.io.tables import looks_numeric
 from unstir.report.style import ACCENT, CONTRAST, MUTED, axes_or_new, plain
 
 MOST_ROWS = 600  # of the heat map of weights

@@ -1,13 +1,13 @@
 """A matrix with the names of its rows and columns, from a file or from memory."""
 
 import io
+import logging
 import math
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 from scipy import sparse
 
 from unstir.engine.arrays import Array, Matrix
@@ -15,9 +15,9 @@ from unstir.errors import InputError, listing
 from unstir.factor.tables import read_measurements
 from unstir.io.anndata_files import open_anndata
 from unstir.io.files import file_kind, read_bytes, reading
-from unstir.io.frames import counted
 from unstir.io.matrix_market import has_10x_names, read_10x, read_market
 from unstir.io.on_disk import RowsOnDisk
+from unstir.io.tables import TableOptions, are_text, as_text, counted
 from unstir.models.nmf.data.limits import check_shape
 from unstir.models.nmf.data.matrices import (
     by_chunks,
@@ -27,6 +27,8 @@ from unstir.models.nmf.data.matrices import (
     unmasked,
     with_entries,
 )
+
+log = logging.getLogger(__name__)
 
 
 class Labelled(NamedTuple):
@@ -54,8 +56,10 @@ def labelled(data: Any, layer: str | None = None, source: object = "The matrix")
     elif isinstance(data, pd.DataFrame):
         is_number = data.dtypes.map(pd.api.types.is_numeric_dtype).to_numpy(bool)
         if not is_number.all():
-            text = listing(data.columns[~is_number])
-            raise InputError(f"{source} has columns that are not numeric: {text}.")
+            described, data = data.loc[:, ~is_number], data.loc[:, is_number]
+            if mixed := [name for name, x in as_text(described).items() if not are_text(list(x))]:
+                raise InputError(f"{source} has columns that are not numeric: {listing(mixed)}.")
+            log.warning("%s: %s hold text, and are not fitted.", source, listing(described))
         data, rows, columns = data.to_numpy(float, na_value=np.nan), data.index, data.columns
     check_shape(getattr(data, "shape", ()), source)
     values = data.whole() if isinstance(data, RowsOnDisk) else data
@@ -102,7 +106,7 @@ def narrowed(matrix: Labelled) -> Labelled:
 
 
 def read_matrix(
-    path: Path | str, *, layer: str | None = None, row_names: bool | None = None
+    path: Path | str, *, layer: str | None = None, **table: Unpack[TableOptions]
 ) -> Labelled:
     """Read a table (text, Excel, parquet), .npy, Matrix Market or .h5ad.
 
@@ -112,9 +116,8 @@ def read_matrix(
         The file.
     layer
         The layer of an .h5ad file to use in place of X.
-    row_names
-        Whether a table's first column holds names. By default it does if it is text, has no
-        heading, or is plainly a count or an axis such as time.
+    **table
+        How to read a table: `header`, `row_names`, `skip_rows`, `ignore` and `decimal`.
 
     Returns
     -------
@@ -128,8 +131,10 @@ def read_matrix(
     elif kind == ".npy":
         data = _read_array(path)
     elif kind != ".mtx":
-        data = read_measurements(path, row_names)
-        pa.default_memory_pool().release_unused()  # it holds twice the table's size
+        numbers, text, _ = read_measurements(path, **table)
+        data = Labelled(
+            numbers.to_numpy(), numbers.index, numbers.columns, text if text.size else None
+        )
     elif has_10x_names(path):
         values, features, barcodes = read_10x(path)
         data = Labelled(values, features.symbols, barcodes)

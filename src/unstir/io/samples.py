@@ -12,7 +12,7 @@ import pandas as pd
 
 from unstir.errors import InputError, listing
 from unstir.io.files import file_kind
-from unstir.io.tables import read_table
+from unstir.io.tables import read_cells
 
 Outcome = TypeVar("Outcome")
 Sheet: TypeAlias = str | os.PathLike[str] | pd.DataFrame
@@ -213,7 +213,7 @@ def _read_sheet(sheet: Sheet) -> tuple[pd.DataFrame, str]:
         table = table.convert_dtypes().astype("string").fillna("").astype(object)
         table, where = table.map(str.strip).rename(columns=str), "The sample sheet"
     else:
-        table, where = read_table(Path(sheet)), str(sheet)
+        table, where = read_cells(Path(sheet)), str(sheet)
     rest = table.iloc[:, 1:]
     if rest.columns.has_duplicates:
         twice = listing(rest.columns[rest.columns.duplicated()])

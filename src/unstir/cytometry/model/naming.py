@@ -10,7 +10,7 @@ from unstir.cytometry.reading.channels import find_channels
 from unstir.cytometry.reading.fcs import Channel
 from unstir.engine.arrays import Array
 from unstir.errors import InputError, listing
-from unstir.io.tables import read_table
+from unstir.io.tables import read_cells
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ def parse_definitions(table: pd.DataFrame | str | Path, channels: Sequence[Chann
     """Read a table with a row per cell type and a column per marker. Labels name the markers."""
     source = "The table of cell types"
     if not isinstance(table, pd.DataFrame):
-        source, table = str(table), read_table(Path(table))
+        source, table = str(table), read_cells(Path(table))
     table = _by_cell_type(table, channels, source)
     found = [find_channels(str(name), channels) for name in table.columns]
     names = [channels[j[0]].label if len(j) == 1 else None for j in found]

@@ -13,8 +13,7 @@ from unstir.cytometry.reading.channels import find_channels, spelling
 from unstir.cytometry.reading.fcs import FcsFile
 from unstir.engine.arrays import Array
 from unstir.errors import InputError, listing
-from unstir.io.numbers import looks_numeric
-from unstir.io.tables import numeric_columns, read_table
+from unstir.io.tables import looks_numeric, numeric_columns, read_cells
 
 log = logging.getLogger(__name__)
 
@@ -62,9 +61,9 @@ def _comp_keyword(file: FcsFile) -> str:
     return "0"
 
 
-def read_spillover(path: Path) -> pd.DataFrame:
+def read_spillover(path: Path, decimal: str | None = None) -> pd.DataFrame:
     """A square table with channels as headings, in fractions or per cent."""
-    table = read_table(path)
+    table = read_cells(path, decimal=decimal)
     is_text = np.array([not name or not any(map(looks_numeric, c)) for name, c in table.items()])
     values, names = numeric_columns(table.loc[:, ~is_text], path), _bare(table.columns[~is_text])
     if len(values) != len(names):

@@ -2,6 +2,7 @@
 
 import logging
 from pathlib import Path
+from typing import Unpack
 
 import numpy as np
 import pandas as pd
@@ -10,43 +11,34 @@ from unstir.engine.arrays import dense
 from unstir.errors import InputError, listing
 from unstir.io.anndata_files import read_h5ad
 from unstir.io.files import file_kind
-from unstir.io.tables import read_mixed
+from unstir.io.tables import TableOptions, read_table
 
 log = logging.getLogger(__name__)
 
-_HEAD_ROWS = 5000
-_ID_HEADING = r"(?i)(?:id|no|nr|number|index|#)\.?$|^x$"
+_COUNTED_ROWS = 20  # no marker rises by exactly 1 so many times
 
 
-def read_events(path: Path) -> pd.DataFrame:
-    """The columns that hold measurements."""
-    return _measured(_numeric(path), path)
+def read_events(path: Path, **table: Unpack[TableOptions]) -> pd.DataFrame:
+    """The columns that hold measurements. Text, such as a sample's name, is no marker."""
+    if file_kind(path) != ".h5ad":
+        events = read_table(path, **table).numbers
+        if table.get("ignore") is None and table.get("row_names") is not False:
+            _refuse_counters(events, path)
+    elif (data := read_h5ad(path)).X is not None:
+        events = pd.DataFrame(dense(data.X), columns=data.var_names)
+    else:
+        raise InputError(f"{path} holds no matrix X.")
+    is_empty = events.isna().all().to_numpy()
+    if is_empty.all() or not is_empty.any():
+        return events
+    log.info("Empty columns of %s were left out: %s.", path, listing(events.columns[is_empty]))
+    return events.loc[:, ~is_empty]
 
 
-def _numeric(path: Path) -> pd.DataFrame:
-    """The columns of numbers. Columns of text, such as a sample's name, are not markers."""
-    if file_kind(path) == ".h5ad":
-        data = read_h5ad(path)
-        if data.X is None:
-            raise InputError(f"{path} holds no matrix X.")
-        return pd.DataFrame(dense(data.X), columns=data.var_names)
-    table, text, *_ = read_mixed(path, lambda _, numbers: numbers < 0.5).reported()
-    if len(names := text.columns):
-        log.info("Columns of text in %s were left out: %s.", path, listing(names))
-    return table
-
-
-def _measured(table: pd.DataFrame, path: Path) -> pd.DataFrame:
-    """Without the columns that are empty or that number the rows, as R's "X" does."""
-    head = table.iloc[:_HEAD_ROWS].to_numpy(float)
-    with np.errstate(invalid="ignore"):
-        steps = np.diff(head, axis=0)
-        # A gate leaves gaps in the numbers; but so has a marker by which the table was sorted.
-        is_gated = ((steps > 0) & (steps % 1 == 0)).all(axis=0)
-    is_count = (steps == 1).all(axis=0) | (is_gated & table.columns.str.contains(_ID_HEADING))
-    is_idle = (is_count & (len(head) >= 10)) | table.isna().all().to_numpy()
-    if is_idle.all() or not is_idle.any():
-        return table
-    names = listing(table.columns[is_idle])
-    log.info("Columns of %s that are empty or number the rows were left out: %s.", path, names)
-    return table.loc[:, ~is_idle]
+def _refuse_counters(events: pd.DataFrame, path: Path) -> None:
+    steps = np.diff(events.iloc[: _COUNTED_ROWS + 1].to_numpy(), axis=0)
+    if len(counters := events.columns[(steps == 1).sum(axis=0) == _COUNTED_ROWS]):
+        raise InputError(
+            f"{path}: the column {counters[0]!r} counts the rows; leave it out with --ignore "
+            f"{counters[0]!r}, or keep it as a marker with --ignore ''."
+        )

@@ -15,7 +15,7 @@ from unstir.errors import InputError
 from unstir.gcms.compounds.deconvolution import Deconvolution, deconvolve
 from unstir.gcms.reading.run_tables import count_masses, units_per_minute
 from unstir.io.files import file_kind
-from unstir.io.tables import numeric_columns, read_table
+from unstir.io.tables import numeric_columns, read_cells
 
 log = logging.getLogger(__name__)
 
@@ -76,10 +76,10 @@ def _is_fame(spectra: pd.DataFrame) -> Array:
 _SERIES = (_Series("alkanes", _is_alkane, 2), _Series("FAMEs", _is_fame, 46))
 
 
-def read_ladder(path: str | Path) -> Ladder:
+def read_ladder(path: str | Path, decimal: str | None = None) -> Ladder:
     """Read a run of the ladder, or a table of its times with their indices or carbon numbers."""
     path = Path(path)
-    if file_kind(path) in _TABLES and count_masses(table := read_table(path)) < 2:
+    if file_kind(path) in _TABLES and count_masses(table := read_cells(path, decimal=decimal)) < 2:
         return _ladder_of_table(table, path)
     return find_ladder(deconvolve(path))
 

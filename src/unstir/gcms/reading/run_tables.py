@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Unpack
 
 import numpy as np
 import pandas as pd
@@ -11,9 +12,7 @@ import pandas as pd
 from unstir.engine.arrays import Array
 from unstir.errors import InputError, listing
 from unstir.gcms.reading.run import Run, extremes_of
-from unstir.io.files import file_kind
-from unstir.io.numbers import looks_numeric
-from unstir.io.tables import read_mixed, read_numbers
+from unstir.io.tables import TableOptions, read_table
 
 log = logging.getLogger(__name__)
 
@@ -21,17 +20,15 @@ _MASS_HEADING = re.compile(
     r"(?:m[/._]?z|mass|x)?[\s_.=:]*(\d+(?:[.,]\d+)?(?:e\+?\d+)?) ?(?:amu|da|u|m/z)?", re.IGNORECASE
 )
 _MASS_COLUMN = re.compile(r"m[/._]?z|mass(es)?|ions?", re.IGNORECASE)
-_DERIVED_HEADING = re.compile(r"tic|total.*|sum|scan.*|index|ri", re.IGNORECASE)
+_DERIVED_HEADING = re.compile(r"tic|total.*|sum|scan.*|index|id|ri", re.IGNORECASE)
 _TIME_HEADING = re.compile(r"rt|ret|time|min|sec|^t\b", re.IGNORECASE)
 
 
-def read_scan_table(path: Path) -> Run:
-    table = read_numbers(path, header=True)
-    if _TIME_HEADING.search(str(table.index.name or "")) and all(map(looks_numeric, table.index)):
-        times = pd.to_numeric(table.index, errors="coerce")  # pandas saved them as its index
-        table.insert(0, table.index.name, times, allow_duplicates=True)
-    headings = [str(name) for name in table.columns]
-    if _MASS_COLUMN.fullmatch(str(table.index.name or headings[0])):
+def read_scan_table(path: Path, **options: Unpack[TableOptions]) -> Run:
+    options["row_names"] = bool(options.get("row_names"))  # the headings say which are the times
+    table = read_table(path, expects_header=True, **options).numbers
+    headings = list(table.columns)
+    if _MASS_COLUMN.fullmatch(headings[0]):
         raise InputError(f"{path} has a row for each m/z; it needs a row for each scan.")
     found = [_MASS_HEADING.fullmatch(heading) for heading in headings]
     minutes = _minutes(path, table, [j for j, match in enumerate(found) if not match])
@@ -52,12 +49,11 @@ def _minutes(path: Path, table: pd.DataFrame, others: list[int]) -> Array:
     headings = [str(name) for name in table.columns]
     timed = [j for j in others if _TIME_HEADING.search(headings[j])]
     timed += [j for j in others if j == 0 and not _DERIVED_HEADING.fullmatch(headings[j])]
-    if len(others) == len(headings) or (others and not timed and table.index[0] == "1"):
+    if len(others) == len(headings) or not timed:
         raise InputError(f"{path} needs the retention time in minutes, then a column for each m/z.")
-    if timed:
-        times, heading = table.iloc[:, timed[0]].to_numpy(), headings[timed[0]]
-    else:
-        times, heading = _times_in_row_names(path, table.index), str(table.index.name or "")
+    times, heading = table.iloc[:, timed[0]].to_numpy(), headings[timed[0]]
+    if not heading and times[0] in (0, 1) and (np.diff(times) == 1).all():
+        raise InputError(f"{path} needs the retention time in minutes as its first column.")
     strays = [j for j in others if j not in timed and not _DERIVED_HEADING.fullmatch(headings[j])]
     if strays:
         raise InputError(f"{path}: the heading {listing(headings[j] for j in strays)} is no m/z.")
@@ -89,15 +85,3 @@ def units_per_minute(heading: str) -> float:
     if words & {"h", "hr", "hour", "hours"}:
         return 1 / 60
     return 60 if words & {"s", "sec", "secs", "second", "seconds"} else 1
-
-
-def _times_in_row_names(path: Path, names: pd.Index) -> Array:
-    if file_kind(path) == ".parquet":
-        times, heading = pd.to_numeric(names, errors="coerce").to_numpy(float), ""
-    else:  # the other columns have a say in the decimal mark
-        table = read_mixed(path, None, header=True, row_names=False).numbers
-        times, heading = np.asarray(table.iloc[: len(names), 0], float), str(table.columns[0])
-    are_row_numbers = times[0] in (0, 1) and (np.diff(times) == 1).all()
-    if are_row_numbers or _MASS_HEADING.fullmatch(heading):
-        raise InputError(f"{path} needs the retention time in minutes as its first column.")
-    return np.asarray(times)

@@ -2,52 +2,32 @@
 
 import logging
 import re
-from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
 
 from unstir.errors import listing
 from unstir.io.anndata_files import Annotated
-from unstir.io.frames import counted
-from unstir.io.tables import read_mixed
+from unstir.io.tables import TableOptions, counted, heads_names, read_table
 from unstir.spatial.data.counts import table_counts
 from unstir.spatial.reading.from_anndata import GENE_COLUMN
 
 log = logging.getLogger(__name__)
 
-_NAMES_HEADING = r"((cell|spot|bin|entity|gene|entrez)s?[ _.]?)?(ids?)?|barcodes?|index"
 
-
-def read_counts(path: Path) -> pd.DataFrame:
-    """Floats, but for columns that hold no number at all."""
-    read = partial(read_mixed, path, lambda _, numbers: numbers == 0, header=True)
-    mixed = read()
-    first = mixed.numbers.columns[0]
-    if not mixed.has_row_names and re.fullmatch(_NAMES_HEADING, first, re.IGNORECASE):
-        mixed = read(row_names=True)  # ids that are numbers
-    numbers, text, has_names, *_ = mixed.reported()
-    if has_names and _are_labels(numbers.index):
+def read_counts(path: Path, **table: Unpack[TableOptions]) -> pd.DataFrame:
+    """Columns of text, then the numbers. A first column that repeats a few labels names no rows."""
+    numbers, text, _ = read_table(path, expects_header=True, **table)
+    rows, heading = numbers.index, str(numbers.index.name or "").lower()
+    is_names = (heads_names(heading) and heading != "sample") or re.search(GENE_COLUMN, heading)
+    if heading and not (is_names or table.get("row_names")) and 2 * rows.nunique() <= len(rows):
         text = text.reset_index(allow_duplicates=True)
-        numbers.index, has_names = counted(len(numbers)), False
-    if not text.shape[1]:
-        return numbers
-    rows = numbers.index
-    is_unique = [column.is_unique for _, column in text.items()]
-    if not has_names and any(is_unique):
-        is_ids = np.arange(len(is_unique)) == is_unique.index(True)
-        rows, text = pd.Index(text.loc[:, is_ids].iloc[:, 0]), text.loc[:, ~is_ids]
-    text.index = numbers.index = rows
-    return pd.concat([text, numbers], axis=1)
-
-
-def _are_labels(first: pd.Index) -> bool:
-    """Whether a first column repeats a few values, and is not headed like names."""
-    heading = str(first.name or "").lower()
-    is_names = re.fullmatch(_NAMES_HEADING, heading) or re.search(GENE_COLUMN, heading)
-    return not is_names and 2 * first.nunique() <= len(first)
+        text.index = numbers.index = counted(len(rows))
+        if ids := [name for name, column in text.items() if column.is_unique]:
+            text.index = numbers.index = pd.Index(text.pop(ids[0]))
+    return pd.concat([text, numbers], axis=1) if text.shape[1] else numbers
 
 
 def from_table(table: pd.DataFrame, source: str) -> Any:

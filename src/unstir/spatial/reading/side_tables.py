@@ -12,10 +12,16 @@ from scipy import sparse
 
 from unstir.engine.arrays import Array, Matrix
 from unstir.errors import InputError, listing
-from unstir.io.frames import as_text, with_index_as_columns
-from unstir.io.headings import heads_names
-from unstir.io.numbers import MISSING, looks_numeric
-from unstir.io.tables import numeric_columns, read_numbers, read_table
+from unstir.io.tables import (
+    MISSING,
+    as_text,
+    heads_names,
+    looks_numeric,
+    numeric_columns,
+    read_cells,
+    read_table,
+    with_index_as_columns,
+)
 from unstir.spatial.data.reference import MOST_TYPES
 from unstir.spatial.reading.from_anndata import SECTION_COLUMNS, axes_of, column_of, points_of
 
@@ -36,18 +42,20 @@ class Joined(NamedTuple):
     has_header: bool
 
 
-def join(source: Source, candidates: Sequence[pd.Index], what: str) -> Joined:
+def join(
+    source: Source, candidates: Sequence[pd.Index], what: str, decimal: str | None = None
+) -> Joined:
     """Match a table to row names by the column that holds most of them, or else by position."""
     name = str(source) if isinstance(source, Path) else f"The table of {what}"
+    has_header = True
     if isinstance(source, Path):
-        table = read_table(source, header=None)
-        headings = _loosely(table.columns) if _has_header(table) else []
-        if any(_loosely(rows).isin(headings).any() for rows in candidates) and len(headings) < 50:
-            table = read_table(source, header=False)
+        table = read_cells(source, header=False, decimal=decimal)
+        if has_header := table.attrs["has_header"] or _starts_with_header(table, candidates):
+            table = (
+                table if table.attrs["has_header"] else table[1:].set_axis(table.iloc[0], axis=1)
+            )
     else:
         given = pd.DataFrame(source).convert_dtypes()
-        if any(_is_sliced_alike(given.index, rows) for rows in candidates):
-            given = given.reset_index(drop=True)
         table = as_text(with_index_as_columns(given)).map(str.strip).rename(columns=str)
         if table.shape[1] > given.shape[1]:  # an index names rows, whatever it is called
             table.columns = ["", *table.columns[1:]]
@@ -60,26 +68,32 @@ def join(source: Source, candidates: Sequence[pd.Index], what: str) -> Joined:
     is_offset = is_numbered and key == 0 and matched < len(ids) == len(rows)
     if not matched or is_chance or is_offset:
         table = _without_row_numbers(table, candidates) if is_numbered else table
-        return _by_position(source, table, candidates, name, what)
+        return Joined(table, name, _by_position(table, candidates, name, what), has_header)
+    first, last = table.columns[0], table.columns[-1]
+    if key == 0 and first and not (last or heads_names(first)) and table.iloc[:, -1].all():
+        raise InputError(f"{name} has one heading too few; give each column its own.")
     is_kept = np.arange(table.shape[1]) != key
     is_kept[0] &= not (is_numbered and table.shape[1] > 2)
-    has_header, table = _has_header(table), table.iloc[:, is_kept]
+    table = table.iloc[:, is_kept]
     if not ids.equals(rows):
         table = _reordered(table, ids, rows, name)
     return Joined(table, name, orientation, has_header)
 
 
-def _is_sliced_alike(index: pd.Index, rows: pd.Index) -> bool:
-    """Whether a slice left this index, beside as many rows without numbers of their own."""
-    if not isinstance(index, pd.RangeIndex) or index.name is not None or len(index) != len(rows):
+def _starts_with_header(cells: pd.DataFrame, candidates: Sequence[pd.Index]) -> bool:
+    """A first row is none if it names a spot, is numbers, or is a label that is needed."""
+    first, below = cells.iloc[0], cells.iloc[1:]
+    if not first.iloc[0] or any(map(heads_names, first)):
+        return True
+    words = pd.Index([cell for cell in first if not looks_numeric(cell)], object)
+    if len(words) <= 1 and len(words) < len(first):  # pandas heads a lone column "0"
+        return list(first) == [str(j) for j in range(len(first))] and any(
+            len(rows) == len(below) for rows in candidates
+        )
+    if any(_loosely(rows).isin(_loosely(pd.Index(first))).any() for rows in candidates):
         return False
-    names = rows.astype(str)
-    is_numbered = _from_zero(names).equals(pd.RangeIndex(len(rows)).astype(str))
-    return bool(is_numbered or not names.str.isdigit().all())
-
-
-def _has_header(table: pd.DataFrame) -> bool:
-    return bool(table.attrs.get("has_header", True))
+    is_needed = any(len(rows) == len(cells) for rows in candidates)
+    return not (is_needed and first.iloc[0] in below.iloc[:, 0].to_numpy())
 
 
 def _starts_with_row_numbers(table: pd.DataFrame) -> bool:
@@ -147,24 +161,19 @@ def _without_row_numbers(table: pd.DataFrame, candidates: Sequence[pd.Index]) ->
     return table
 
 
-def _by_position(
-    source: Source, table: pd.DataFrame, candidates: Sequence[pd.Index], name: str, what: str
-) -> Joined:
+def _by_position(table: pd.DataFrame, candidates: Sequence[pd.Index], name: str, what: str) -> int:
+    """The orientation that has as many rows."""
     first = table.iloc[:, 0]
     may_be_names = table.shape[1] > 1 or len(table) > MOST_TYPES
     has_names = may_be_names and first.is_unique and not looks_numeric(first.iloc[0])
     lengths = [len(rows) for rows in candidates]
-    if isinstance(source, Path) and not has_names and len(table) + 1 in lengths:
-        whole = read_table(source, header=False)
-        if whole.iloc[0, 0] in first.to_numpy():
-            return Joined(whole, name, lengths.index(len(whole)), False)
     if has_names or len(table) not in lengths or table.columns[0] == "":
         needed = min(candidates, key=lambda rows: abs(len(rows) - len(table)))
         raise InputError(
             f"{name} does not fit the other input: it has {len(table):,} rows that start "
             f"{listing(first, 2)}, but {what} are needed for {listing(needed, 2)}."
         )
-    return Joined(table, name, lengths.index(len(table)), True)
+    return lengths.index(len(table))
 
 
 def labels_in(joined: Joined, column: str | None) -> Array:
@@ -221,11 +230,13 @@ def positions_in(joined: Joined) -> tuple[Array, Array | None, pd.DataFrame]:
     return coordinates, sections, table
 
 
-def read_adjacency(source: Path | pd.DataFrame, spots: pd.Index) -> Matrix:
+def read_adjacency(
+    source: Path | pd.DataFrame, spots: pd.Index, decimal: str | None = None
+) -> Matrix:
     """A spots x spots table, matched by name if it has names."""
-    frame = (
-        read_numbers(source) if isinstance(source, Path) else source.rename(index=str, columns=str)
-    )
+    if isinstance(source, Path):
+        source = read_table(source, decimal=decimal).numbers
+    frame = source.rename(index=str, columns=str)
     if frame.shape[0] != frame.shape[1]:
         raise InputError(
             f"The adjacency is {frame.shape[0]} x {frame.shape[1]}; it must be square."
@@ -250,6 +261,6 @@ def gene_list(genes: Iterable[str] | str | os.PathLike[str] | None) -> list[str]
 
 
 def read_genes(path: Path) -> list[str]:
-    names = read_table(path, header=False).to_numpy().ravel()
+    names = read_cells(path, header=False).to_numpy().ravel()
     headings = ("", "x", "gene", "genes", "symbol")
     return [name for name in names if name.lower() not in headings and not name.isdigit()]

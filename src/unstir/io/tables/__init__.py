@@ -1,0 +1,18 @@
+"""The one reader of tables: delimited text in any dialect, workbooks and parquet."""
+
+from unstir.io.tables.frames import as_text, counted, with_index_as_columns
+from unstir.io.tables.reader import (
+    Table,
+    TableOptions,
+    ignored_headings,
+    numeric_columns,
+    read_cells,
+    read_table,
+)
+from unstir.io.tables.words import MISSING, are_text, heads_names, looks_numeric
+
+__all__ = [
+    "MISSING", "Table", "TableOptions", "are_text", "as_text", "counted", "heads_names",
+    "ignored_headings", "looks_numeric", "numeric_columns", "read_cells", "read_table",
+    "with_index_as_columns",
+]  # fmt: skip
