@@ -114,7 +114,7 @@ def test_the_demo_names_and_measures_its_compounds(run_command, tmp_path):
         pd.read_csv(tmp_path / f"{name}.csv", index_col=0)
         for name in ("compounds", "areas", "simulated/true_areas")
     )
-    named = compounds[compounds["match"] != "no match"]
+    named = compounds[~compounds["match"].str.match("no match|like ")]
     assert (len(compounds), named["match"].nunique(), len(named)) == (30, 25, 25)
     expected = truth.loc[named["match"]].set_axis(named.index)
     assert ((areas.loc[named.index] / expected - 1).abs().median()[areas.columns[:3]] < 0.02).all()

@@ -20,7 +20,8 @@ MSP = (
     'Name: x\nRI: 1,234.5\nComments: "retention index=1200"\nNum Peaks: 3\n57 10; 73 999 "C4"\n'
     "147 20\n\nNAME: y\nCAS#: 1-2-3\nNUM PEAKS: 3\n( 44 1) ( 50 2 B0.5)\n(60,5 3,5)\nRI: 9\n"
 )
-TEXTS = {"a.msp": MSP, "ladder.csv": "carbons,RT (s)\nC10,300\nC11,330\nC12,360\n"}
+MGF = "BEGIN IONS\nTITLE=x\n57 10\n73 999 1+\n147 20\nEND IONS\n"
+TEXTS = {"a.msp": MSP, "a.mgf": MGF, "ladder.csv": "carbons,RT (s)\nC10,300\nC11,330\nC12,360\n"}
 WORDS = [
     *(b"", b"-1", b"0", b"nan", b"inf", b"1e999", b"1e300", b"1e-320", b"9" * 5000, b"\n", b" "),
     *(b",", b"=", b'"', b"##", b"\0", "\u0663\u00b2".encode(), b"\x7f\xff\xff\xff", b"\xff" * 4),
@@ -47,7 +48,7 @@ def mutated(content, rng):
 
 def use(path):
     """Read the file, and check that what it gives is fit for use."""
-    if path.suffix == ".msp":
+    if path.suffix in (".msp", ".mgf"):
         assert search_library(random_spectra(1), read_library(path))["score"].between(0, 1).all()
     elif path.stem == "ladder":
         ladder = read_ladder(path)
@@ -109,8 +110,8 @@ def agilent_that_claims_scans(path):
 def agilent_of_too_many_readings(path):
     write_agilent(path)
     content = bytearray(path.read_bytes()[:0x200])
-    content[0x142:0x144] = b"\xff\xff"
-    scans = (struct.pack(">2xI6xH4xHH10x", i, 1, max(i, 20), 1) for i in range(0xFFFF))
+    content[0x116:0x11A], content[0x142:0x144] = struct.pack(">I", 2**17), bytes(2)
+    scans = (struct.pack(">HI6xH4xHH10x", 16, i, 1, max(i // 2, 20), 1) for i in range(2**17))
     path.write_bytes(content + b"".join(scans))
 
 
@@ -130,7 +131,7 @@ def jcamp_of_too_many_readings(path):
 
 UNDER_A_CAP = """
 import resource, sys
-import pymzml, rainbow, scipy.io
+import scipy.io
 from unstir import InputError
 from unstir.gcms import read_run
 in_use = int(open("/proc/self/statm").read().split()[5]) * resource.getpagesize()

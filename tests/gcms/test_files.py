@@ -1,10 +1,11 @@
 import gzip
-import urllib.request
 
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
-from gcms.writers import BINNED, SECONDS, WRITERS, write_agilent, write_mzml
+from gcms.writers import BINNED, SECONDS, WRITERS, write_agilent, write_andi
+from scipy.io import netcdf_file
 
 from unstir import InputError
 from unstir.gcms import Run, read_library, read_run
@@ -27,10 +28,30 @@ def test_every_format_gives_the_same_run_plain_or_gzipped(name, tmp_path):
     assert_is_the_run(read_run(packed))
 
 
-def test_mzml_of_an_unknown_vocabulary_downloads_nothing(tmp_path, monkeypatch):
-    monkeypatch.setattr(urllib.request, "urlretrieve", None)
-    write_mzml(path := tmp_path / "a.mzML")
-    path.write_text(path.read_text().replace("4.1.79", "4.1.999"))
+def test_agilent_records_may_be_longer_than_their_peaks(tmp_path):
+    write_agilent(path := tmp_path / "a.ms", footer=14)
+    assert_is_the_run(read_run(path))
+
+
+def test_andi_in_netcdf4_and_with_an_offset(tmp_path):
+    write_andi(old := tmp_path / "a.cdf")
+    with netcdf_file(old, "a") as file, h5py.File(new := tmp_path / "a.nc", "w") as copy:
+        file.variables["intensity_values"][:] -= 1000
+        file.variables["intensity_values"].add_offset = 1000.0
+        for name, variable in file.variables.items():
+            copy[name] = variable.data
+        copy["intensity_values"].attrs["add_offset"] = [1000.0]
+        copy["mass_values"].attrs["scale_factor"] = [0.05]
+    assert_is_the_run(read_run(old))
+    assert_is_the_run(read_run(new))
+
+
+def test_jcamp_with_factors_and_in_minutes(tmp_path):
+    pages = {1: "57,1; 73,20.5", 1.025: "", 1.05: "57,3; 450,0.7"}
+    (path := tmp_path / "a.jdx").write_text(
+        "##SYMBOL= X, Y, T\n##UNITS= M/Z, ABUNDANCE, MINUTES\n##FACTOR= 1, 10, 1\n"
+        + "".join(f"##PAGE= T={t}\n##DATA TABLE= (XY..XY), PEAKS\n{x}\n" for t, x in pages.items())
+    )
     assert_is_the_run(read_run(path))
 
 
@@ -41,9 +62,11 @@ def test_an_agilent_folder_names_its_run(tmp_path):
     write_agilent(folder / "DATA.MS")
     assert_is_the_run(read_run(folder))
     assert_is_the_run(read_run(folder / "DATA.MS"))
+    write_agilent(folder / "dataSim.ms")
+    assert read_run(folder).selected_ions.intensities.tolist() == BINNED
 
 
-@pytest.mark.parametrize("name", list(WRITERS)[:4])
+@pytest.mark.parametrize("name", list(WRITERS)[:5])
 @pytest.mark.parametrize("kept", [0, 0.3, 0.6, 0.9, 0.97])
 def test_a_truncated_file_gets_one_sentence(name, kept, tmp_path):
     WRITERS[name](path := tmp_path / name)
@@ -193,14 +216,45 @@ def test_an_index_is_its_own_entrys_and_on_the_usual_scale(header, index, tmp_pa
     np.testing.assert_array_equal(read_library(path).entries["ri"], [np.nan, index])
 
 
+@pytest.mark.parametrize("place", range(3))
+@pytest.mark.parametrize(
+    "entry",
+    [
+        "Name: x\nNum Peaks: 3\n57 10\n73 9\n",
+        "Name: x\nNum Peaks: 1\n57 -10\n",
+        "Name: x\nNum Peaks: 2\n",
+        "Name: x\nRI: 1000\n57 10\n",
+        "Name: x\nRI: 1000\n",
+    ],
+)
+def test_a_bad_entry_costs_that_entry_alone(entry, place, tmp_path, caplog):
+    entries = ["Name: a\nNum Peaks: 1\n44 1\n", "Name: b\nNum Peaks: 1\nRI: 900\n45 2\n"]
+    entries.insert(place, entry)
+    (path := tmp_path / "a.msp").write_text("\n".join(entries))
+    library = read_library(path)
+    assert library.entries["name"].tolist() == ["a", "b"]
+    np.testing.assert_array_equal(library.entries["ri"], [np.nan, 900])
+    assert library.spectra.sum(axis=1).tolist() == [1, 2]
+    assert "entry 'x'" in caplog.text
+
+
+def test_mgf_libraries(tmp_path, caplog):
+    (path := tmp_path / "a.mgf").write_text(
+        "COM=mine\nBEGIN IONS\nTITLE=scan 1\nNAME=a=b\nRI=1200\n57.07 10 1+\n73\t99\nEND IONS\n"
+        "BEGIN IONS\nTITLE=cut\n57 1\nBEGIN IONS\nTITLE=c\n# remark\n44 1\nEND IONS\n"
+    )
+    library = read_library(path)
+    assert library.entries["name"].tolist() == ["a=b", "c"]
+    np.testing.assert_array_equal(library.entries["ri"], [1200, np.nan])
+    assert library.spectra.toarray()[:, [44, 57, 73]].tolist() == [[0, 10, 99], [1, 0, 0]]
+    assert "entry 'cut'" in caplog.text
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("COMPOUND_NAME: x\nNum Peaks: 1\n57 10\n\nCOMPOUND_NAME: y", "ends within an entry"),
-        ("a,b\n1,2\n", "not an MSP library"),
+        ("a,b\n1,2\n", "not an MSP or MGF library"),
         ("Name: x\nNum Peaks: 3\n57 10\n73 9", "'x' does not hold the 3 peaks"),
-        ("Name: x\nNum Peaks: 1\n57 10\n\nName: y\nRI: 1", "ends within an entry"),
-        ("Name: x\n57 10\n\nName: y\nNum Peaks: 1\n57 10", "'x' has no 'Num Peaks'"),
     ],
 )
 def test_bad_libraries_name_their_cause(text, cause, tmp_path):

@@ -2,6 +2,7 @@
 
 import base64
 import struct
+import zlib
 
 import numpy as np
 from scipy.io import netcdf_file
@@ -24,30 +25,51 @@ def write_andi(path):
         file.createVariable("intensity_values", "f", ["point"])[:] = peaks[:, 1]
 
 
-def write_mzml(path):
-    def term(accession, name, more=""):
-        return f'<cvParam cvRef="MS" accession="MS:{accession}" name="{name}" {more}/>'
+def term(accession, name="", more=""):
+    return f'<cvParam cvRef="MS" accession="MS:{accession}" name="{name}" {more}/>'
 
-    def array(values, accession, name):
-        text = base64.b64encode(np.array(values, "<f8").tobytes()).decode()
-        terms = term(1000523, "64-bit float") + term(1000576, "no compression")
-        body = f"{terms}{term(accession, name)}<binary>{text}</binary>"
-        return f'<binaryDataArray encodedLength="{len(text)}">{body}</binaryDataArray>'
 
-    spectra = ""
-    for i, (time, scan) in enumerate(zip(SECONDS, SCANS, strict=True)):
-        start = term(1000016, "scan start time", f'value="{time}" unitName="second"')
-        spectra += f'<spectrum index="{i}" id="scan={i + 1}" defaultArrayLength="{len(scan)}">'
-        spectra += term(1000511, "ms level", 'value="1"')
-        spectra += f"<scanList><scan>{start}</scan></scanList><binaryDataArrayList>"
-        spectra += array([mz for mz, _ in scan], 1000514, "m/z array")
-        spectra += array([height for _, height in scan], 1000515, "intensity array")
-        spectra += "</binaryDataArrayList></spectrum>\n"
+def binary_array(content, terms):
+    text = base64.b64encode(content).decode()
+    return f"<binaryDataArray>{terms}<binary>{text}</binary></binaryDataArray>"
+
+
+def plain_array(values, kind):
+    terms = term(1000523, "64-bit float") + term(1000576, "no compression") + kind
+    return binary_array(np.array(values, "<f8").tobytes(), terms)
+
+
+def mzml_spectrum(seconds, scan, terms="", arrays=None):
+    mz, heights = np.reshape(scan, (-1, 2)).T
+    arrays = arrays or plain_array(mz, term(1000514)) + plain_array(heights, term(1000515))
+    terms += term(1000511, "ms level", 'value="1"')
+    start = term(1000016, "scan start time", f'value="{seconds}" unitName="second"')
+    return (
+        f'<spectrum defaultArrayLength="{len(scan)}">{terms}<scanList><scan>{start}</scan>'
+        f"</scanList><binaryDataArrayList>{arrays}</binaryDataArrayList></spectrum>\n"
+    )
+
+
+def write_mzml(path, spectra=None, groups=""):
     path.write_text(
         '<?xml version="1.0" encoding="utf-8"?>\n'
-        '<mzML xmlns="http://psi.hupo.org/ms/mzml" version="1.1.0">\n'
-        '<cvList><cv id="MS" version="4.1.79"/></cvList>\n'
-        f'<run id="r"><spectrumList count="3">\n{spectra}</spectrumList></run></mzML>'
+        f'<mzML xmlns="http://psi.hupo.org/ms/mzml" version="1.1.0">{groups}<run id="r">'
+        f"<spectrumList>{''.join(spectra or map(mzml_spectrum, SECONDS, SCANS))}</spectrumList>"
+        "</run></mzML>"
+    )
+
+
+def write_mzxml(path):
+    scans = ""
+    for time, scan in zip(SECONDS, SCANS, strict=True):
+        text = base64.b64encode(zlib.compress(np.array(scan, ">f4").tobytes())).decode()
+        scans += (
+            f'<scan msLevel="1" peaksCount="{len(scan)}" retentionTime="PT1M{time - 60}S">'
+            f'<peaks precision="32" compressionType="zlib">{text}</peaks>'
+            '<scan msLevel="2" peaksCount="0"><peaks/></scan></scan>'
+        )
+    path.write_text(
+        f'<mzXML xmlns="http://sashimi.sourceforge.net/"><msRun>{scans}</msRun></mzXML>'
     )
 
 
@@ -59,13 +81,15 @@ def write_jcamp(path):
     path.write_text("\n".join(lines))
 
 
-def write_agilent(path):
+def write_agilent(path, footer=10):
     content = bytearray(0x200)
     content[:4], content[0x10A:0x10C], content[0x142] = b"\x01\x32\0\0", b"\x01\x01", len(SCANS)
     for time, scan in zip(SECONDS, SCANS, strict=True):
-        content += struct.pack(">2xI6xH4x", int(time * 1000), len(scan))
+        content += struct.pack(
+            ">HI6xH4x", 9 + 2 * len(scan) + footer // 2, int(time * 1000), len(scan)
+        )
         content += b"".join(struct.pack(">HH", round(mz * 20), height) for mz, height in scan)
-        content += bytes(10)
+        content += bytes(footer)
     path.write_bytes(content)
 
 
@@ -76,6 +100,7 @@ def write_table(path):
 WRITERS = {
     "a.CDF": write_andi,
     "a.mzML": write_mzml,
+    "a.mzXML": write_mzxml,
     "a.jdx": write_jcamp,
     "a.ms": write_agilent,
     "a.csv": write_table,

@@ -21,7 +21,7 @@ def gcms(
     output: Output = Path("unstir-gcms"),
     samples: Sheet = None,
     library: Annotated[
-        list[Path] | None, typer.Option(help="An MSP library to search; repeat for more.")
+        list[Path] | None, typer.Option(help="An MSP or MGF library to search; repeat for more.")
     ] = None,
     ladder: Annotated[
         Path | None,
@@ -31,8 +31,11 @@ def gcms(
         list[Path] | None, typer.Option(help="A blank run, to flag what it holds; repeat for more.")
     ] = None,
     min_score: Annotated[
-        float, typer.Option(min=0, max=1, help="The lowest score that gives a compound a name.")
-    ] = 0.75,
+        float | None,
+        typer.Option(
+            min=0, max=1, help="Name by this lowest score, not by how likely a name is right."
+        ),
+    ] = None,
     ri_tolerance: Annotated[
         float, typer.Option(help="The difference of retention index that is still ordinary.")
     ] = 20.0,

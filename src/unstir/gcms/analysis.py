@@ -19,7 +19,6 @@ from unstir.gcms.compounds.deconvolution import Deconvolution, compound_names
 from unstir.gcms.identification.library import Library, read_library
 from unstir.gcms.identification.matching import (
     INDEX_TOLERANCE,
-    LEAST_SCORE,
     best_matches,
     search_library,
     warn_of_other_scale,
@@ -42,7 +41,7 @@ def analyse(
     library: Library | str | Path | Iterable[str | Path] | None = None,
     ladder: Ladder | str | Path | None = None,
     blanks: Sources = (),
-    min_score: float = LEAST_SCORE,
+    min_score: float | None = None,
     ri_tolerance: float = INDEX_TOLERANCE,
 ) -> Analysis:
     """Deconvolve each run, align them, fill the gaps, and name the compounds.
@@ -55,11 +54,12 @@ def analyse(
     samples
         A sample sheet, as a file or a data frame. Its column `role` may mark blanks.
     library
-        A `Library`, or one or more MSP files.
+        A `Library`, or one or more MSP or MGF files.
     ladder
         A `Ladder`, a run of alkanes or FAMEs, or a table of their times.
     min_score
-        Below this score, from 0 to 1, a compound has "no match".
+        The lowest score, from 0 to 1, that gives a name; below it a compound has "no match".
+        Without it, a name is given where it is likely right.
     ri_tolerance
         The difference of retention index that is still ordinary.
 
@@ -68,7 +68,7 @@ def analyse(
     Analysis
         The compounds, with their spectra, names and areas in each run.
     """
-    if not (0 <= min_score <= 1 and ri_tolerance > 0):
+    if not (0 <= (min_score or 0) <= 1 and ri_tolerance > 0):
         raise InputError("The least score must lie from 0 to 1, and the index tolerance above 0.")
     study = samples_of(runs, blanks, samples)
     if library is not None and not isinstance(library, Library):
@@ -151,7 +151,7 @@ def _fill_gaps(
     return areas
 
 
-def _named(analysis: Analysis, min_score: float, ri_tolerance: float) -> Analysis:
+def _named(analysis: Analysis, min_score: float | None, ri_tolerance: float) -> Analysis:
     compounds, ladder, hits = analysis.compounds, analysis.ladder, None
     indices = np.full(len(compounds), np.nan)
     if ladder is not None:

@@ -26,6 +26,7 @@ _COLUMNS = {
     "ri": "index",
     "match": "match",
     "score": "score",
+    "probability": "probability",
     "area": "area",
     "signal_to_noise": "S/N",
     "quant_mz": "ion",
@@ -39,7 +40,7 @@ def build_report(analysis: Analysis) -> Page:
     subject = runs[0].name if len(runs) == 1 else f"{len(runs)} runs"
     summary = f"{len(compounds):,} compound{'s' * (len(compounds) != 1)}"
     if analysis.library is not None:
-        n_named = (compounds["entry"] >= 0).sum()
+        n_named = compounds["match"].isin(analysis.library.entries["name"]).sum()
         summary += f", of which {n_named:,} match one of {len(analysis.library):,} library entries"
     page = Page(f"Compounds of {subject}", f"{summary}.")
     run = int(np.argmax([result.compounds["area"].sum() for result in runs]))
@@ -100,7 +101,7 @@ def _compounds(page: Page, analysis: Analysis) -> None:
         "to other compounds: near 1, the area and the spectrum are less certain.",
     )
     table = compounds.reindex(columns=list(_COLUMNS)).dropna(axis=1, how="all")
-    table = table.round({"ri": 0, "score": 2, "signal_to_noise": 0, "overlap": 2})
+    table = table.round({"ri": 0, "score": 2, "probability": 2, "signal_to_noise": 0, "overlap": 2})
     table["rt_min"] = table["rt_min"].map("{:.3f}".format)
     for column in table.filter(["match", "runner_up"]):
         table[column] = table[column].map(_shortened)

@@ -1,17 +1,19 @@
-"""Libraries of reference spectra, in the MSP format as programs really write it."""
+"""Libraries of reference spectra, in MSP and MGF as programs really write them."""
 
 import logging
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
 from unstir.engine.arrays import Array, Matrix
-from unstir.errors import InputError
+from unstir.errors import InputError, listing
 from unstir.gcms.reading.run import HIGHEST_INTENSITY, HIGHEST_MASS, nominal_mass
 from unstir.io.files import read_text
 
@@ -31,6 +33,10 @@ _PEAK_COUNT = re.compile(
 _KEY_LINE = re.compile(r"^[ \t]*[A-Za-z]", re.MULTILINE)
 _KEY_VALUE = re.compile(r"^[ \t]*([A-Za-z][^:=\n]*)[:=](.*)", re.MULTILINE)
 _NAME_LINE = re.compile(r"^[ \t]*(?:(?:compound[ _]?)?name|title)[ \t]*[:=].*", re.I | re.M)
+_FIELDS_BEFORE_PEAKS = re.compile(r"[ \t]*(?:\n[ \t]*[A-Za-z].*)+(?=\n[ \t]*[\d(])")
+_MGF_START = re.compile(r"^[ \t]*BEGIN IONS[ \t]*$", re.I | re.M)
+_MGF_END = re.compile(r"^[ \t]*END IONS", re.I | re.M)
+_MGF_PEAK = re.compile(r"^[ \t]*[\d.-].*", re.MULTILINE)
 _BLANK_LINE = re.compile(r"\n[ \t]*(?:\n|\Z)")
 _REMARK = re.compile(r"\n[ \t]*(?:#|//|\x1a).*")
 _DIGITS = r"\d+(?:,\d{3}\.\d+|[.,]\d+)?(?:e\+?\d+)?"
@@ -64,11 +70,22 @@ class Library:
 
 
 def read_library(paths: str | Path | Iterable[str | Path]) -> Library:
-    """Read one or more MSP files: NIST's, MassBank's, MoNA's, Golm's, MS-DIAL's or AMDIS's."""
+    """Read libraries in MGF, or in MSP as NIST, MassBank, MoNA, Golm, MS-DIAL or AMDIS write it.
+
+    Parameters
+    ----------
+    paths
+        One or more files, which may be compressed.
+
+    Returns
+    -------
+    Library
+        The entries of all files, in their order. A damaged entry is left out, with a warning.
+    """
     files = [paths] if isinstance(paths, str | Path) else paths
     entries = [entry for path in files for entry in _entries(Path(path))]
     if not entries:
-        raise InputError("Give at least one MSP file as the library.")
+        raise InputError("Give at least one MSP or MGF file as the library.")
     mz, heights = np.concatenate([peaks for _, peaks in entries]).T
     rows = np.repeat(np.arange(len(entries)), [len(peaks) for _, peaks in entries])
     spectra = sparse.csr_array(
@@ -77,26 +94,78 @@ def read_library(paths: str | Path | Iterable[str | Path]) -> Library:
     return Library(pd.DataFrame([fields for fields, _ in entries]), spectra)
 
 
-def _entries(path: Path) -> Iterator[tuple[dict[str, object], Array]]:
+class _Written(NamedTuple):
+    """An entry's text. Its `fault`, if any, is what its layout already shows to be wrong."""
+
+    header: str
+    peaks: str = ""
+    declared: str = ""
+    fault: str = ""
+
+
+def _entries(path: Path) -> list[tuple[dict[str, object], Array]]:
     text = read_text(path).replace("\r\n", "\n").replace("\r", "\n")
     text = _REMARK.sub("", "\n" + text)
+    entries, faults = [], []
+    for entry in _split_mgf(text) if _MGF_START.search(text) else _split_msp(text, path):
+        fields = _fields(entry.header)
+        try:
+            entries.append((fields, _peaks(entry)))
+        except InputError as error:
+            faults.append((str(fields["name"])[:100], error))
+    if faults:
+        first = "entry {!r} {}".format(*faults[0])
+        if not entries:
+            raise InputError(f"{path} has no whole entry: {first}.")
+        others = f" So were {listing(name for name, _ in faults[1:])}." if faults[1:] else ""
+        log.warning("%s: %s, and was left out.%s", path, first, others)
+    if n_empty := sum(not peaks[:, 1].any() for _, peaks in entries):
+        log.warning("%s: %d entries have no peaks and cannot match.", path, n_empty)
+    return entries
+
+
+def _split_mgf(text: str) -> Iterator[_Written]:
+    for block in _MGF_START.split(text)[1:]:
+        body, *rest = _MGF_END.split(block)
+        # A peak's third column is its charge, or a remark.
+        peaks = "\n".join(" ".join(line.split()[:2]) for line in _MGF_PEAK.findall(body))
+        yield _Written(body, peaks, fault="" if rest else "has no 'END IONS' line")
+
+
+def _split_msp(text: str, path: Path) -> Iterator[_Written]:
     counts = list(_PEAK_COUNT.finditer(text))
     if not counts:
-        raise InputError(f"{path} is not an MSP library: no entry has a 'Num Peaks' line.")
-    start = n_empty = 0
+        raise InputError(
+            f"{path} is not an MSP or MGF library: it has no line 'Num Peaks' or 'BEGIN IONS'."
+        )
+    start = 0
     for count, limit in zip(counts, [*(c.start() for c in counts[1:]), len(text)], strict=True):
-        following = _KEY_LINE.search(text, count.end())
+        *uncounted, header = _headers(text[start : count.start()])
+        yield from (_Written(x, fault="has no 'Num Peaks' line") for x in uncounted)
+        late = _FIELDS_BEFORE_PEAKS.match(text, count.end(), limit)
+        is_own = late and not (_NAME_LINE.search(late[0]) and _NAME_LINE.search(header))
+        first = late.end() if late and is_own else count.end()
+        following = _KEY_LINE.search(text, first)
         end = following.start() if following else len(text)
-        header, body = text[start : count.start()], text[count.end() : end]
-        start = _end_of_entry(text, body, end, limit)
-        fields = _fields(header + text[end:start], path)
-        peaks = _peaks(body, count[1], f"{path}: entry {fields['name']!r}")
-        n_empty += not peaks[:, 1].any()
-        yield fields, peaks
+        start = _end_of_entry(text, text[first:end], end, limit)
+        fields = [header, text[count.end() : first], text[end:start]]
+        yield _Written("\n".join(fields), text[first:end], count[1])
     if _NAME_LINE.search(text, start):
-        raise InputError(f"{path} ends within an entry; copy or export it again.")
-    if n_empty:
-        log.warning("%s: %d entries have no peaks and cannot match.", path, n_empty)
+        yield from (_Written(x, fault="is cut short") for x in _headers(text[start:]))
+
+
+def _headers(text: str) -> list[str]:
+    """The text before a 'Num Peaks' line is several entries if it gives a name again."""
+    names = list(_NAME_LINE.finditer(text))
+    cuts = [0]
+    for before, name in pairwise(x for x in names if _key(x[0]) == _key(names[0][0])):
+        gaps = list(_BLANK_LINE.finditer(text, before.end(), name.start() + 1))
+        cuts.append(gaps[-1].end() if gaps else name.start())
+    return [text[start:end] for start, end in pairwise([*cuts, len(text)])]
+
+
+def _key(line: str) -> str:
+    return re.sub(r"[:=].*|[^a-z0-9]", "", line.lower())
 
 
 def _end_of_entry(text: str, peaks: str, end: int, limit: int) -> int:
@@ -114,13 +183,8 @@ def _index(text: str) -> float:
     return float(text.replace(",", "" if is_grouped else "."))
 
 
-def _fields(header: str, path: Path) -> dict[str, object]:
-    pairs = [
-        (re.sub(r"[^a-z0-9]", "", k.lower()), v.strip()) for k, v in _KEY_VALUE.findall(header)
-    ]
-    names = [value for key, value in pairs if key == "name"]
-    if len(names) > 1:
-        raise InputError(f"{path}: entry {names[0]!r} has no 'Num Peaks' line.")
+def _fields(header: str) -> dict[str, object]:
+    pairs = [(_key(key), value.strip()) for key, value in _KEY_VALUE.findall(header)]
     given = dict(reversed([pair for pair in pairs if pair[1]]))
     fields = {
         field: next((given[key] for key in keys if key in given), "")
@@ -141,9 +205,11 @@ def _fields(header: str, path: Path) -> dict[str, object]:
     }
 
 
-def _peaks(body: str, count: str, where: str) -> Array:
+def _peaks(entry: _Written) -> Array:
     """Pairs of m/z and height, between any separators, with or without annotations."""
-    body = _ANNOTATION.sub(" ", body)
+    if entry.fault:
+        raise InputError(entry.fault)
+    body, count = _ANNOTATION.sub(" ", entry.peaks), entry.declared
     for reading in (_as_written, _with_decimal_commas, _first_two_of_each_line):
         try:
             peaks = np.array(reading(body), float).reshape(-1, 2)
@@ -151,11 +217,13 @@ def _peaks(body: str, count: str, where: str) -> Array:
             continue
         if not count or len(peaks) == float(count):
             if not ((peaks >= 0).all() and (peaks < (HIGHEST_MASS, HIGHEST_INTENSITY)).all()):
-                raise InputError(
-                    f"{where} has a negative or absurd height, or an m/z over {HIGHEST_MASS}."
-                )
+                raise InputError(f"has a negative or absurd height, or an m/z over {HIGHEST_MASS}")
             return peaks
-    raise InputError(f"{where} does not hold the {count[:20]} peaks that it declares.")
+    raise InputError(
+        f"does not hold the {count[:20]} peaks that it declares"
+        if count
+        else "has unreadable peaks"
+    )
 
 
 def _as_written(body: str) -> list[str]:

@@ -7,17 +7,23 @@ import pandas as pd
 
 from unstir.engine.arrays import Array, Matrix
 from unstir.engine.parallel.blocks import map_blocks, use_threads
+from unstir.gcms.identification.confidence import plain_names, probabilities
 from unstir.gcms.identification.library import Library
 
 log = logging.getLogger(__name__)
 
 NO_MATCH = "no match"
-LEAST_SCORE = 0.75
-INDEX_TOLERANCE = 20.0
+LIKE = "like "
+_LIKELY = 0.8  # the probability that gives a name; lower ones name over a tenth of absent compounds
+INDEX_TOLERANCE = 20.0  # laboratories' indices on like columns differ by about this much
+_ALIKE = 0.75  # below this score, spectra share little more than their commonest ions
+_POSSIBLE = 0.25  # the candidates' joint probability below which a likeness is one of chance
 _N_CANDIDATES = 5
-_FEWEST_IONS = 3
-_MOST_INDEX_LOSS = 0.3
+_FEWEST_IONS = 3  # fewer match too many entries perfectly
+_MOST_INDEX_LOSS = 0.3  # a wrong index must not hide a perfect spectrum among the candidates
 _UNCONFIRMED = 0.98  # an entry whose index agrees goes before an equal one that has none
+_LATEST_START = 85  # the highest m/z at which libraries commonly start
+_STIFFNESS = 0.02  # against tilting a spectrum whose ions span too few masses to show a tilt
 _ENTRIES_PER_BLOCK = 2000
 _DECIMALS = 10  # so that equal spectra tie, wherever they lie in a block
 
@@ -31,10 +37,23 @@ def search_library(
 ) -> pd.DataFrame:
     """The best five names for each spectrum, best first, however poor they are.
 
+    Parameters
+    ----------
+    spectra
+        A row for each compound and a column for each m/z. Give a batch's compounds together, as
+        the probabilities depend on how many of them the library seems to hold.
+    library
+        The reference spectra.
+    indices
+        Each compound's retention index, or NaN.
+    index_tolerance
+        The difference of retention index that is still ordinary.
+
     Returns
     -------
-    A table with `compound`, `rank`, `name`, `score`, `similarity`, `ri_difference`, the library's
-    other fields, and `entry`, the row of the library.
+    pandas.DataFrame
+        `compound`, `rank`, `name`, `score`, `similarity`, `ri_difference`, the library's other
+        fields, `entry` (the row of the library) and the `probability` that the name is right.
     """
     masses = spectra.columns.to_numpy(np.int64)
     queries = _weighted(spectra.to_numpy(), masses)
@@ -62,9 +81,12 @@ def search_library(
     hits = hits.drop_duplicates(["row", "name"])
     hits["rank"] = hits.groupby("row").cumcount() + 1
     hits["compound"] = spectra.index[hits["row"]]
+    hits = hits[hits["rank"] <= _N_CANDIDATES].reset_index(drop=True)
+    paired = queries[hits["row"]], library.spectra[hits["entry"].to_numpy()][:, masses].toarray()
+    hits["untilted"] = np.minimum(hits["similarity"] * _gain_of_tilt(*paired, masses), 1)
+    hits["probability"] = probabilities(hits, index_tolerance)
     order = ["compound", "rank", "name", "score", "similarity", "ri_difference"]
-    order += ["formula", "cas", "inchikey", "entry"]
-    return hits.loc[hits["rank"] <= _N_CANDIDATES, order].reset_index(drop=True)
+    return hits[[*order, "formula", "cas", "inchikey", "entry", "probability"]]
 
 
 def _best_of_distinct(score: Array, names: Array) -> tuple[Array, Array]:
@@ -89,12 +111,24 @@ def _similarities(queries: Array, masses: Array, references: Matrix) -> Array:
     entries = _weighted(entries, scanned)
     products = queries @ entries[:, masses - scanned[0]].T
     # Many libraries start at m/z 50 or 85. What lies below an entry's first ion is not held
-    # against it, up to m/z 85.
-    lowest = np.minimum(scanned[(entries > 0).argmax(axis=1)], 85)
+    # against it.
+    lowest = np.minimum(scanned[(entries > 0).argmax(axis=1)], _LATEST_START)
     squares = np.cumsum(np.pad(queries**2, ((0, 0), (0, 1)))[:, ::-1], axis=1)[:, ::-1]
     compared = np.maximum(squares[:, np.searchsorted(masses, lowest)], 0.5 * squares[:, :1])
     lengths = np.sqrt(compared * (entries**2).sum(axis=1))
     return np.asarray(np.minimum(products / (lengths + 1e-300), 1) * is_seen)
+
+
+def _gain_of_tilt(queries: Array, entries: Array, masses: Array) -> Array:
+    """By what factor each pair's cosine rises if the entry may lean to light or heavy ions.
+
+    Instruments and their tunings differ in that, which says nothing about the compound.
+    """
+    entries = _weighted(entries, masses)
+    entries /= np.linalg.norm(entries, axis=1, keepdims=True)
+    tilted = entries * (np.log(masses) - (entries**2 @ np.log(masses))[:, None])
+    along, across = ((queries * x).sum(axis=1) for x in (entries, tilted))
+    return np.asarray(np.sqrt(1 + (across / along) ** 2 / ((tilted**2).sum(axis=1) + _STIFFNESS)))
 
 
 def _agreement(difference: Array, tolerance: float, has_index: Array) -> Array:
@@ -103,16 +137,31 @@ def _agreement(difference: Array, tolerance: float, has_index: Array) -> Array:
     return np.where(np.isnan(difference), np.where(has_index, _UNCONFIRMED, 1)[:, None], factor)
 
 
-def best_matches(hits: pd.DataFrame, compounds: pd.Index, least_score: float) -> pd.DataFrame:
-    """Each compound's name, or "no match", with the best score found and the runner-up."""
+def best_matches(
+    hits: pd.DataFrame, compounds: pd.Index, least_score: float | None = None
+) -> pd.DataFrame:
+    """Each compound's name, "like" a name, or "no match", with the best score and the runner-up.
+
+    Of the compounds that are likely to have one name, the best match gets it. A `least_score`
+    decides in place of the probabilities.
+    """
     first, second = (
         hits[hits["rank"] == n].set_index("compound").reindex(compounds) for n in (1, 2)
     )
-    fits = first["score"] >= least_score
+    if least_score is None:
+        joint = hits.groupby("compound")["probability"].sum().reindex(compounds)
+        fits = (joint >= _POSSIBLE) & (first["score"] >= _ALIKE)
+        is_likely = fits & (first["probability"] >= _LIKELY)
+    else:
+        fits = is_likely = first["score"] >= least_score
+    likely = first[is_likely].sort_values("score", ascending=False, kind="stable")
+    is_named = compounds.isin(likely.index[~plain_names(likely["name"]).duplicated()])
+    names = first["name"].fillna("").astype(str)
     return pd.DataFrame(
         {
-            "match": first["name"].where(fits, NO_MATCH),
+            "match": names.where(is_named, LIKE + names).where(fits, NO_MATCH),
             "score": first["score"],
+            "probability": first["probability"].where(fits),
             "ri_difference": first["ri_difference"].where(fits),
             "runner_up": second["name"].where(fits).fillna(""),
             "runner_up_score": second["score"].where(fits),

@@ -20,7 +20,7 @@ from unstir.io.tables import numeric_columns, read_cells
 log = logging.getLogger(__name__)
 
 _TABLES = (".csv", ".tsv", ".txt", ".xlsx", ".xls", ".ods")
-_FEWEST_RUNGS = 3
+_FEWEST_RUNGS = 3  # any two compounds of a series would make a ladder
 # A column is sought by each pattern in turn, the least ambiguous first.
 _TIME_COLUMNS = (r"^r\.?t(?![a-z])|time", r"^rt(?!i\b)|\b(min|minutes|sec|seconds)\b")
 _INDEX_COLUMNS = (
@@ -77,7 +77,20 @@ _SERIES = (_Series("alkanes", _is_alkane, 2), _Series("FAMEs", _is_fame, 46))
 
 
 def read_ladder(path: str | Path, decimal: str | None = None) -> Ladder:
-    """Read a run of the ladder, or a table of its times with their indices or carbon numbers."""
+    """Read a run of the ladder, or a table of its times with their indices or carbon numbers.
+
+    Parameters
+    ----------
+    path
+        A run of n-alkanes or FAMEs, or a table with the columns `rt_min` and `ri` or `carbons`.
+    decimal
+        A table's decimal mark, "." or ",", where the table leaves it in doubt.
+
+    Returns
+    -------
+    Ladder
+        The times at which the retention index is known.
+    """
     path = Path(path)
     if file_kind(path) in _TABLES and count_masses(table := read_cells(path, decimal=decimal)) < 2:
         return _ladder_of_table(table, path)
@@ -110,7 +123,15 @@ def _ladder_of_table(table: pd.DataFrame, path: Path) -> Ladder:
 def find_ladder(result: Deconvolution) -> Ladder:
     """Recognise the ladder in a run by its spectra, and number it by its molecular ions.
 
-    The index is 100 for each carbon of the alkane, or of the FAME's acid.
+    Parameters
+    ----------
+    result
+        The deconvolution of a run of n-alkanes or FAMEs.
+
+    Returns
+    -------
+    Ladder
+        Its index is 100 for each carbon of the alkane, or of the FAME's acid.
     """
     areas, ladders = result.compounds["area"].to_numpy(), []
     for series in _SERIES if len(areas) else ():

@@ -9,6 +9,7 @@ import numpy as np
 from unstir.engine.arrays import Array
 from unstir.engine.parallel.blocks import map_blocks
 from unstir.errors import InputError
+from unstir.gcms.reading.interleaving import sort_scans
 
 HIGHEST_MASS = 5000
 HIGHEST_INTENSITY = 1e30  # far above any detector's, and safe to square
@@ -59,12 +60,15 @@ class Run:
     minutes : (n_scans,), rising
     masses : (n_masses,), rising; rounded to nominal masses
     intensities : (n_scans, n_masses), with 0 where nothing was recorded
+    selected_ions
+        The SIM scans that were taken between the full ones, as a run of their own; else None.
     """
 
     minutes: Array
     masses: Array
     intensities: Array
     name: str = "run"
+    selected_ions: "Run | None" = None
 
     def __post_init__(self) -> None:
         for field in ("minutes", "intensities"):
@@ -101,6 +105,25 @@ class Run:
         object.__setattr__(renamed := copy(self), "name", name)
         return renamed
 
+    def with_selected_ions(self, selected: "Run") -> Self:
+        object.__setattr__(joined := copy(self), "selected_ions", selected)
+        return joined
+
+    @classmethod
+    def _of_scans(cls, minutes: Array, masses: Array, intensities: Array, name: str) -> Self:
+        """The run of the full scans, where scans of other kinds may lie between them."""
+        minutes = np.asarray(minutes)
+        with np.errstate(all="ignore"):  # absurd readings are refused below
+            is_full, is_sim = sort_scans(intensities, name)
+        if is_full.all() or len(minutes) != len(intensities):
+            return cls(minutes, masses, intensities, name)
+        selected = None
+        if is_sim.any():
+            is_watched = intensities[is_sim].any(axis=0)
+            readings = intensities[np.ix_(is_sim, is_watched)]
+            selected = cls(minutes[is_sim], masses[is_watched], readings, name)
+        return cls(minutes[is_full], masses, intensities[is_full], name, selected)
+
     @classmethod
     def from_columns(cls, minutes: Array, mz: Array, intensities: Array, name: str = "run") -> Self:
         """Bin the columns of a table, whose `mz` may be exact and in any order."""
@@ -113,7 +136,7 @@ class Run:
         if len(masses) < len(mz):  # by blocks, as numpy would make floats of all columns at once
             blocks = np.array_split(intensities, len(intensities) // 500 + 1)
             intensities = np.vstack([np.add.reduceat(x, firsts, 1, float) for x in blocks])
-        return cls(minutes, masses, intensities, name)
+        return cls._of_scans(minutes, masses, intensities, name)
 
     @classmethod
     def from_peaks(
@@ -128,4 +151,4 @@ class Run:
         cells = np.repeat(np.arange(len(counts)) * len(masses), counts)
         cells += (np.cumsum(is_recorded) - 1)[nominal]
         binned = np.bincount(cells, intensities, len(counts) * len(masses))
-        return cls(minutes, masses, binned.reshape(len(counts), -1), name)
+        return cls._of_scans(minutes, masses, binned.reshape(len(counts), -1), name)
