@@ -28,6 +28,7 @@ FORMS = {
     "quoted decimal commas": CLEAN.to_csv(decimal=","),
     "thousands": TEXT.replace("1200.25", '"1,200.25"'),
     "thousands points": CLEAN.to_csv(sep=";", decimal=",").replace("1200", "1.200"),
+    "full-width digits": TEXT.replace("30.0", "\uff13\uff10"),
     "crlf": TEXT.replace("\n", "\r\n"),
     "stray spaces": TEXT.replace(",0", " , 0").replace(",b,", ", b ,"),
     "empty rows": "\n" + TEXT.replace("001", ",,,\n\n  \n001") + "\n\n",
@@ -122,10 +123,19 @@ def test_formulas_are_written_as_text_and_read_back(tmp_path):
     pd.testing.assert_frame_equal(read_numbers(tmp_path / "t.csv"), frame, check_index_type=False)
 
 
+@pytest.mark.parametrize("heading", ["dose", None])
+def test_written_tables_read_back_whatever_their_names(tmp_path, heading):
+    rows = pd.Index([f"{i / 2}" for i in range(9)], name=heading)
+    frame = pd.DataFrame(np.arange(54).reshape(9, 6) ** 2.0, rows, [*"456789"])
+    for table in (frame, frame.rename(index="w{}".format)):
+        write_table(table, tmp_path / "t.csv")
+        pd.testing.assert_frame_equal(read_numbers(tmp_path / "t.csv"), table)
+
+
 @pytest.mark.parametrize("size", [50, 64])
 def test_pieces_give_the_whole(tmp_path, monkeypatch, size):
-    monkeypatch.setattr("unstir.io.tables.formats._BLOCK_BYTES", size)
-    monkeypatch.setattr("unstir.io.tables.formats._BYTES_PER_COLUMN", 0)
+    monkeypatch.setattr("unstir.io.tables.delimited._BLOCK_BYTES", size)
+    monkeypatch.setattr("unstir.io.tables.delimited._BYTES_PER_COLUMN", 0)
     for text in FORMS.values():
         assert_clean(read_numbers(saved(tmp_path, text)))
     frame = CLEAN.set_axis(["two\nlines", 'a "b"\nc\nd', '5" disc', "e"])

@@ -1,14 +1,8 @@
 """The one reader of tables: delimited text in any dialect, workbooks and parquet."""
 
 from unstir.io.tables.frames import as_text, counted, with_index_as_columns
-from unstir.io.tables.reader import (
-    Table,
-    TableOptions,
-    ignored_headings,
-    numeric_columns,
-    read_cells,
-    read_table,
-)
+from unstir.io.tables.options import TableOptions, ignored_headings
+from unstir.io.tables.reader import Table, numeric_columns, read_cells, read_table
 from unstir.io.tables.words import MISSING, are_text, heads_names, looks_numeric
 
 __all__ = [

@@ -17,6 +17,7 @@ from unstir.io.tables.words import MISSING, are_text, cleaned, heads_names, is_w
 _HEAD_LINES, _HEAD_CHARACTERS = 100, 100_000
 _LATER_LINES = 20  # the last of the head, which lie below any title
 _FEWEST_ORDERED = 5  # numbers; fewer are often in order by chance
+_QUOTED_ABOVE_BARE = re.compile(r'"[\d.]+"\n.*\d$', re.MULTILINE)  # as R and unstir write headings
 _MARKS = ",;\t|"
 
 
@@ -46,7 +47,8 @@ def quoted_cell(marks: str) -> re.Pattern[str]:
 
 def find_delimiter(text: str) -> str:
     head = "\n".join(text[: 40 * _HEAD_CHARACTERS].split("\n", _HEAD_LINES)[:_HEAD_LINES])
-    head = quoted_cell(_MARKS).sub('"x"', head) if '"' in head else head
+    if any(line.count('"') % 2 for line in head.split("\n")):  # a cell with line ends in it
+        head = quoted_cell(_MARKS).sub('"x"', head)
     lines = [line.strip(" ")[:400] for line in head.split("\n") if line.strip(f"{_MARKS} ")]
     later = lines[len(lines) // 2 :][-_LATER_LINES:]
     unquoted = [re.sub('"[^"]*"', "", line) for line in later]
@@ -99,6 +101,9 @@ def find_layout(
     is_short = top.extent == shape.extent - 1 and bool(corner)
     if is_short and len(top.cells) < width:  # R leaves out the corner
         headings, usually = ["", *headings], True
+    quote = text.rfind('"', top.start, top.end - 2)
+    if quote >= 0 and _QUOTED_ABOVE_BARE.match(text, quote):
+        usually = usually is not False
     has_header = usually if header is None else header
     if not (shape.is_header(path, top, rows) if has_header is None else has_header):
         if len(top.cells) >= width:
@@ -106,7 +111,7 @@ def find_layout(
         return Layout([], rows, top.end if header is False and is_short else top.start, width)
     is_padded = is_short and headings[0] and all(row[top.extent] for row in rows)
     names = [row[0] for row in rows]
-    may_be_names = are_text(names) or all(map(str.isdigit, names))
+    may_be_names = are_text(names) or names == [str(i + 1) for i in range(len(names))]
     if is_padded and may_be_names and header is None and not heads_names(corner):
         if not row_names:
             raise InputError(

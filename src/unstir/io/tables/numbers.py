@@ -61,8 +61,8 @@ def parse_numbers(
     codes = coded.indices.to_numpy().reshape(len(columns), len(coded) // max(len(columns), 1))
     written = pc.utf8_trim_whitespace(coded.dictionary)  # each distinct cell is parsed once
     cells = pc.if_else(pc.is_in(written, pa.array(MISSING)), None, written)
-    for sign, plain in (("\u2212", "-"), ("\u2019", "'"), ("\xa0", " "), ("\u202f", " ")):
-        cells = pc.replace_substring(cells, sign, plain)
+    cells = pc.utf8_normalize(cells, "NFKC")  # full-width digits and unusual spaces
+    cells = pc.replace_substring(pc.replace_substring(cells, "\u2212", "-"), "\u2019", "'")
 
     def refuse(flagged: Array, why: str) -> None:
         if flagged.any():

@@ -37,7 +37,8 @@ def _called(pattern: re.Pattern[str], names: pd.Index) -> Array:
 
 def cut_closing_total(body: bytes, delimiter: str) -> tuple[bytes, str]:
     """Under a first column of numbers, a last row that is called "Total" cannot be data."""
-    start = body.rfind(b"\n")
+    n_spaces = len(tail := body[-1000:]) - len(tail.rstrip())
+    start = body.rfind(b"\n", 0, len(body) - n_spaces)
     label = re.split(f"[{delimiter}]", body[start:].decode().lstrip(f"\n{delimiter}"))[0].strip(
         '" '
     )

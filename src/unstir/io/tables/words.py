@@ -17,8 +17,8 @@ ID = re.compile(  # not "NO", a gas
     re.IGNORECASE,
 )
 _AXIS = re.compile(
-    r"((raman.?)?shift|wave.?(length|number)s?|(retention.?)?time|date|rt|m.?z|ppm|nm|cm.?-1|2.?theta)"
-    r"( ?[(\[].*| /.*|_(min|s|nm|cm.*))?",
+    r"((raman.?)?shift|wave.?(length|number)s?|(retention.?)?time|date|minutes|seconds|rt|m.?z|ppm|nm|cm.?-1|"
+    r"2.?theta)( ?[(\[].*| /.*|_(min|s|nm|cm.*))?",
     re.IGNORECASE,
 )
 TOTAL = re.compile(

@@ -1,6 +1,5 @@
-"""Turn a file into columns, with one call of a library."""
+"""Load delimited text or a workbook, and cut its rows into columns with one call of Arrow."""
 
-import json
 import re
 import zipfile
 from collections.abc import Collection
@@ -14,7 +13,6 @@ from unstir.engine.parallel.blocks import thread_count
 from unstir.errors import InputError
 from unstir.io.files import file_kind, read_text, reading
 from unstir.io.limits import check_size
-from unstir.io.tables.frames import as_text, with_index_as_columns
 from unstir.io.tables.layout import find_delimiter, quoted_cell
 from unstir.io.tables.words import MISSING
 
@@ -58,12 +56,12 @@ def _largest_sheet(path: Path, notes: list[str]) -> str:
 
 
 def without_idle_lines(body: str, delimiter: str, width: int) -> bytes:
-    """Empty rows, and comments that are no rows."""
+    """Rows of empty cells, and comments that are no rows. Arrow skips empty lines itself."""
 
     def kept(line: re.Match[bytes]) -> bytes:
         return line[0] if line[1] and line[1].count(delimiter.encode()) == width - 1 else b""
 
-    idle = rf'\n(?:(#.*)|(?:[{re.escape(delimiter)} \t]|"")*+)(?=\n|\Z)'
+    idle = rf'\n(?:(#.*)|(?:[{re.escape(delimiter)} \t]|"")++)(?=\n|\Z)'
     return re.sub(idle.encode(), kept, body.encode())
 
 
@@ -94,7 +92,7 @@ def split_rows(
                 f"have {width}; if it stands above the table, give --skip-rows."
             ) from error
         raise
-    if has_quotes and len(table) < body.rstrip(b"\n").count(b"\n"):
+    if has_quotes and len(table) < body.count(b"\n") - body.endswith(b"\n"):
         _refuse_open_quote(path, body.decode(), delimiter, width)
     return table
 
@@ -110,27 +108,3 @@ def _refuse_open_quote(path: Path, body: str, delimiter: str, width: int) -> Non
                 f'{path}: a quote (") is not closed in the line above the one that starts '
                 f"{rows[0][:30]!r}."
             )
-
-
-def load_parquet(path: Path) -> tuple[pa.Table, pd.Index, list[str]]:
-    """The columns, the index that pandas saved with them, and the names of the categories."""
-    import pyarrow.parquet
-
-    pd.io.parquet.get_engine("pyarrow")  # makes the types of pandas known, such as periods
-    stored = pyarrow.parquet.ParquetDataset(path, pre_buffer=False)
-    abouts = [part.metadata for part in stored.fragments]
-    groups = [about.row_group(i) for about in abouts for i in range(about.num_row_groups)]
-    sizes = (max(g.total_byte_size, 8 * g.num_rows * g.num_columns) for g in groups)
-    check_size(path, sum(Path(file).stat().st_size for file in stored.files), sum(sizes))
-    table, about = stored.read(use_threads=thread_count() > 1), stored.schema.pandas_metadata or {}
-    levels = [name for name in table.column_names if name in about.get("index_columns", ())]
-    # Arrow cannot restore every kind of column labels, and their text is all that is needed.
-    metadata = {"pandas": json.dumps(about | {"column_indexes": []})} if about else None
-    keys = table.select(levels or table.column_names[:1]).replace_schema_metadata(metadata)
-    coded = [c["field_name"] for c in about.get("columns", ()) if c["pandas_type"] == "categorical"]
-    return table.drop_columns(levels).replace_schema_metadata(), keys.to_pandas().index, coded
-
-
-def parquet_cells(table: pa.Table, index: pd.Index) -> pd.DataFrame:
-    frame = table.to_pandas(integer_object_nulls=True).set_axis(index)
-    return as_text(with_index_as_columns(frame))
