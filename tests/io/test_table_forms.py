@@ -216,6 +216,7 @@ def test_a_column_beside_a_whole_needs_the_option():
         split_columns(table, "The table")
     assert_same(split_columns(table, "The table", "best")[0], shares)
     assert list(split_columns(table, "The table", "")[0]) == [*shares, "best"]
+    assert list(split_columns(shares.set_axis([*"UVWXYZ"], axis=1), "")[0]) == [*"UVWXYZ"]
 
 
 def test_values_below_a_limit_do_not_make_a_column_text(save):

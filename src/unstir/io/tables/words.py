@@ -9,7 +9,7 @@ _DIGITS = r"\d+([.,'\u2019 \xa0\u202f]\d{3})*([.,]\d*)?|[.,]\d+"
 _NUMBER = re.compile(rf"[-+\u2212]?(({_DIGITS})([eE][-+]?\d+)?|[iI]nf(inity)?)")
 _THINGS = (
     "sample|file|run|row|scan|cell|event|spot|bin|bead|pixel|barcode|gene|entrez|feature|probe|"
-    "patient|subject|compound|metabolite|component|population"
+    "patient|subject|compound|metabolite|component|population|point"
 )
 ID = re.compile(  # not "NO", a gas
     rf"({_THINGS})s?([ _.]?(ids?|name|no|nr))?|(.*[ _.])?(id|name|no\.|nr\.?|#)|index|"

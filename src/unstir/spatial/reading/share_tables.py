@@ -37,7 +37,9 @@ def split_columns(
                 f"{name}: column {column!r} holds text such as {cells.iloc[0]!r}; "
                 "give plain numbers."
             )
-    is_type = is_wanted & is_number & table.notna().any().to_numpy() & _may_be_types(table.columns)
+    is_type = is_wanted & is_number & table.notna().any().to_numpy()
+    if not _are_whole(table.loc[:, is_type].sum(axis=1).to_numpy(float)):  # a type may be called Z
+        is_type &= _may_be_types(table.columns)
     shares, others = table.loc[:, is_type], table.loc[:, ~is_type]
     values = shares.to_numpy(float, na_value=np.nan)
     if not _are_whole(np.nansum(values, axis=1)):
