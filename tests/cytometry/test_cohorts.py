@@ -115,20 +115,6 @@ def test_a_resumed_run_writes_the_same_files(donors, tmp_path, run_command, inte
     assert (status, "resuming, with 2 of 4 done" in said) == (0, True)
     assert results(tmp_path / "resumed") == results(tmp_path / "whole")
     labels = FcsFile(tmp_path / "whole/donor0.populations.fcs").read()[:, -1]
-    assert (labels == pd.read_csv(tmp_path / "whole/events.csv")["population"][:70_000]).all()
-
-
-@pytest.mark.parametrize(
-    ("n_off_scale", "n_near", "n_unused"), [(8, 40, 8), (8, 0, 0), (30, 90, 0)]
-)
-def test_only_the_saturated_tip_of_a_tail_is_not_learnt_from(
-    n_off_scale, n_near, n_unused, tmp_path
-):
-    sample = simulate_sample(60_000)
-    sample.intensities.clip(upper=1e5, inplace=True)
-    sample.intensities.loc[: n_off_scale + n_near - 1, "CD19"] = 2e5
-    sample.intensities.loc[: n_off_scale - 1, "CD19"] = 5e5
-    sample.write_fcs(tmp_path / "a.fcs")
-    cohort = Cohort(tmp_path)
-    assert list(np.flatnonzero(np.isnan(cohort.pool()[:, 0]))) == list(range(n_unused))
-    assert np.isfinite(cohort.events()).all(axis=None)
+    assert (
+        labels == pd.read_csv(tmp_path / "whole/events.csv")["population"][:70_000].fillna(-1)
+    ).all()

@@ -126,7 +126,7 @@ def test_a_damaged_model_works_or_is_refused(tmp_path):
         try:
             model = PopulationModel.load(tmp_path / "m.json")
             labels = model.assign(model.open(tmp_path / "new.fcs"))
-            assert labels["probability"].between(0, 1).all()
+            assert labels["probability"].dropna().between(0, 1).all()
             assert model.recut().n_populations_ >= model.recut(1).n_populations_ == 1
             assert np.isfinite(model.recut(2).sds_).all(axis=None)
             assert len(model.cutoffs_) == len(model.marker_mixtures_.groupby("marker")) == 2
@@ -138,7 +138,7 @@ def test_a_damaged_model_works_or_is_refused(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 2}, "later release"),
+        ({"version": 3}, "later release"),
         ({"format": 0}, "not a model"),
         ({"panel": []}, "fit together"),
         ({"compensation": "other.csv"}, "fit together"),

@@ -199,7 +199,7 @@ def test_the_most_specific_type_wins_and_untestable_ones_are_not_given(model, ca
 def test_cell_types_may_be_named_in_any_column_beside_remarks(model, tmp_path):
     path = tmp_path / "types.csv"
     path.write_text("CD3,type,CD19,remarks\nhi,T,lo,checked\nlo,B,hi,\n")
-    assert model.with_cell_types(path).definitions_ == [
+    assert model.with_cell_types(path).cell_types_.definitions == [
         ("T", {"CD3": "hi", "CD19": "lo"}),
         ("B", {"CD3": "lo", "CD19": "hi"}),
     ]
@@ -229,7 +229,9 @@ def test_a_model_of_format_version_1_opens_whole(tmp_path):
     assert (model.assign(model.open(tmp_path / "new.fcs"))["cell_type"] == expected).mean() > 0.99
     assert model.recut(2).n_populations_ == 2
     model.save(tmp_path / "again.json")
-    assert json.loads((tmp_path / "again.json").read_text()) == json.loads(STORED.read_text())
+    again, stored = (json.loads(file.read_text()) for file in (tmp_path / "again.json", STORED))
+    assert again["learned"].pop("pieces") is again["cleanup"] is None
+    assert {key: again[key] for key in stored} == stored | {"version": 2}
 
 
 @pytest.mark.parametrize("events", [np.zeros((1, 3)), np.zeros((50, 1)), np.eye(3), [0, np.inf, 1]])

@@ -5,14 +5,29 @@ from typing import Annotated, Any
 
 import typer
 
-from unstir.cli.options import Output, Quiet, Scheduler, Sheet, Threads
+from unstir.cli.options import (
+    Decimal,
+    Header,
+    Ignore,
+    Output,
+    Quiet,
+    RowNames,
+    Scheduler,
+    Sheet,
+    SkipRows,
+    Threads,
+)
 from unstir.cli.population_runs import (
     WRITES,
     CellTypes,
+    Cleanup,
     Events,
+    Gates,
     Populations,
     WriteFcs,
+    WriteH5ad,
     input_files,
+    parse_gates,
 )
 
 
@@ -24,12 +39,23 @@ def assign(
     output: Output,
     *,
     samples: Sheet = None,
+    cleanup: Cleanup = True,
+    gate: Gates = None,
     cell_types: CellTypes = None,
+    names: Annotated[
+        Path | None, typer.Option(help="A table of populations' numbers and your names for them.")
+    ] = None,
     populations: Populations = None,
     compensation: Annotated[
         str | None, typer.Option(help="As for 'unstir cluster'. [default: as the model's files]")
     ] = None,
+    header: Header = None,
+    row_names: RowNames = None,
+    skip_rows: SkipRows = None,
+    ignore: Ignore = None,
+    decimal: Decimal = None,
     write_fcs: WriteFcs = False,
+    write_h5ad: WriteH5ad = False,
     threads: Threads = None,
     scheduler: Scheduler = None,
     quiet: Quiet = False,
@@ -43,9 +69,13 @@ def assign(
         "model": model_file(model),
         "samples": samples,
         "cell_types": cell_types,
+        "names": names,
     }
     settings: dict[str, Any] = {
         "populations": populations, "compensation": compensation, "write_fcs": write_fcs,
+        "cleanup": cleanup, "gates": parse_gates(gate), "write_h5ad": write_h5ad,
+        "header": header, "row_names": row_names, "skip_rows": skip_rows, "ignore": ignore,
+        "decimal": decimal,
     }  # fmt: skip
     with running(
         "assign",

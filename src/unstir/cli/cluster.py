@@ -6,14 +6,30 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from unstir.cli.options import Output, Quiet, Scheduler, Seed, Sheet, Threads
+from unstir.cli.options import (
+    Decimal,
+    Header,
+    Ignore,
+    Output,
+    Quiet,
+    RowNames,
+    Scheduler,
+    Seed,
+    Sheet,
+    SkipRows,
+    Threads,
+)
 from unstir.cli.population_runs import (
     WRITES,
     CellTypes,
+    Cleanup,
     Events,
+    Gates,
     Populations,
     WriteFcs,
+    WriteH5ad,
     input_files,
+    parse_gates,
 )
 from unstir.errors import InputError
 
@@ -34,7 +50,13 @@ def cluster(
             "scatter and bookkeeping channels]"
         ),
     ] = None,
+    panel: Annotated[
+        Path | None,
+        typer.Option(help="A table of channel, marker and role: type, state, viability or none."),
+    ] = None,
     samples: Sheet = None,
+    cleanup: Cleanup = True,
+    gate: Gates = None,
     cell_types: CellTypes = None,
     populations: Populations = None,
     merge: Annotated[str, typer.Option(help="Merge by separation or by phenotype.")] = "separation",
@@ -53,7 +75,13 @@ def cluster(
             "path of a spillover table."
         ),
     ] = "auto",
+    header: Header = None,
+    row_names: RowNames = None,
+    skip_rows: SkipRows = None,
+    ignore: Ignore = None,
+    decimal: Decimal = None,
     write_fcs: WriteFcs = False,
+    write_h5ad: WriteH5ad = False,
     seed: Seed = 0,
     threads: Threads = None,
     scheduler: Scheduler = None,
@@ -65,11 +93,14 @@ def cluster(
 
     names = [name.strip() for name in next(csv.reader([markers or ""])) if name.strip()] or None
     cutoffs = dict(map(_parse_cutoff, cutoff or []))
-    tables: dict[str, Any] = {"samples": samples, "cell_types": cell_types}
+    tables: dict[str, Any] = {"panel": panel, "samples": samples, "cell_types": cell_types}
     settings: dict[str, Any] = {
         "markers": names, "populations": populations, "merge": merge, "cutoffs": cutoffs,
         "transform": transform, "cofactor": cofactor, "compensation": compensation,
         "write_fcs": write_fcs, "seed": seed,
+        "cleanup": cleanup, "gates": parse_gates(gate), "write_h5ad": write_h5ad,
+        "header": header, "row_names": row_names, "skip_rows": skip_rows, "ignore": ignore,
+        "decimal": decimal,
     }  # fmt: skip
     with running(
         "cluster",

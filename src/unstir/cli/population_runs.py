@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from unstir.errors import InputError
+
 WRITES = ["events.csv", "populations.csv", "counts.csv", "percentages.csv"]
 
 Events = Annotated[
@@ -20,6 +22,29 @@ CellTypes = Annotated[
 WriteFcs = Annotated[
     bool, typer.Option("--write-fcs", help="Also write FCS files with a Population channel.")
 ]
+WriteH5ad = Annotated[
+    bool, typer.Option("--write-h5ad", help="Also write all events and their labels as AnnData.")
+]
+Cleanup = Annotated[
+    bool, typer.Option(help="Gate out debris, doublets, dead cells, beads and unstable flow.")
+]
+Gates = Annotated[
+    list[str] | None,
+    typer.Option(
+        help="Move a gate or turn it off, such as debris=30000 or dead=off. May be repeated."
+    ),
+]
+
+
+def parse_gates(texts: list[str] | None) -> dict[str, float | None]:
+    gates = {}
+    for text in texts or []:
+        name, _, limit = (part.strip().lower() for part in text.partition("="))
+        try:
+            gates[name] = None if limit == "off" else float(limit)
+        except ValueError:
+            raise InputError(f"Write a gate as debris=30000 or dead=off, not {text!r}.") from None
+    return gates
 
 
 def input_files(

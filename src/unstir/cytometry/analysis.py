@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from unstir.cytometry.cohort.opening import Sources
 from unstir.cytometry.cohort.pooling import Cohort
@@ -11,6 +11,7 @@ from unstir.cytometry.model.estimator import PopulationModel
 from unstir.cytometry.result import Analysis, Assignment
 from unstir.errors import InputError, listing
 from unstir.io.samples import Sheet
+from unstir.io.tables import TableOptions
 from unstir.results import recorded, stage
 
 log = logging.getLogger(__name__)
@@ -22,8 +23,12 @@ def analyse(
     markers: Sequence[str] | None = None,
     *,
     model: PopulationModel | str | Path | None = None,
+    panel: Any = None,
     samples: Sheet | None = None,
+    cleanup: bool = True,
+    gates: Mapping[str, float | None] | None = None,
     cell_types: Any = None,
+    names: Any = None,
     populations: int | None = None,
     merge: str = "separation",
     cutoffs: Mapping[str, float | Sequence[float]] | None = None,
@@ -31,7 +36,9 @@ def analyse(
     cofactor: float | None = None,
     compensation: Any = None,
     write_fcs: bool = False,
+    write_h5ad: bool = False,
     seed: int = 0,
+    **table: Unpack[TableOptions],
 ) -> Analysis:
     """Find the populations in cytometry samples, or give them those of an earlier model.
 
@@ -44,10 +51,19 @@ def analyse(
         Channel or antibody names. By default, all but time, scatter and bookkeeping channels.
     model
         A fitted model, its model.json, or the folder that holds it. Nothing is then fitted.
+    panel
+        In place of `markers`: a table of each `channel`, its `marker` and its `role`, which is
+        type, state, viability or none.
+    cleanup, gates
+        Whether to gate out what is no single live cell, and your own limits for some gates:
+        {"debris": 30_000, "dead": None}.
     samples
         A sample sheet, as a file or a data frame, whose first column names the files.
     cell_types
-        A table with a row per cell type, and hi, lo, dim or dc for each marker.
+        A table with a row per cell type, and hi, lo, dim or dc for each marker. A column
+        `parent` nests them.
+    names
+        Cell types for some populations, by their numbers: a dict, or a table of both.
     populations
         Where to cut the merge tree; by default, where the groups become distinct.
     merge
@@ -58,19 +74,24 @@ def analyse(
         "auto", "logicle", "arcsinh" or "none". A cofactor alone asks for arcsinh.
     compensation
         "auto", "file", "none", or a spillover matrix. By default "auto", or as `model` did.
-    write_fcs
-        Whether the result's files include a copy of each sample with its populations.
+    write_fcs, write_h5ad
+        Whether the result's files include a labelled copy of each sample, and all as AnnData.
     seed
         The same seed and files give the same result.
+    **table
+        `header`, `row_names`, `skip_rows`, `ignore` and `decimal`, for tables of events.
 
     Returns
     -------
     Analysis
         The model and the samples' counts. Its `write(folder)` saves what the command does.
     """
+    reading: dict[str, Any] = {"samples": samples, "cleanup": cleanup, "gates": gates, **table}
+    writing = {"write_fcs": write_fcs, "write_h5ad": write_h5ad}
     if model is not None:
         _refuse_with_a_model(
             markers=markers,
+            panel=panel is not None,
             merge=merge != "separation",
             cutoffs=cutoffs,
             transform=transform != "auto",
@@ -80,13 +101,15 @@ def analyse(
             fitted = model if isinstance(model, PopulationModel) else PopulationModel.load(model)
             fitted = fitted.recut(populations) if populations else fitted
             fitted = fitted if cell_types is None else fitted.with_cell_types(cell_types)
-            cohort = fitted.open(events, compensation, samples=samples)
-        return Assignment(fitted, cohort, write_fcs)
+            fitted = fitted if names is None else fitted.with_names(names)
+            cohort = fitted.open(events, compensation, **reading)
+        return Assignment(fitted, cohort, **writing)
     with stage("reading"):
         cohort = Cohort(
             events,
             markers,
-            samples=samples,
+            panel=panel,
+            **reading,
             transform=transform,
             cofactor=cofactor,
             compensation="auto" if compensation is None else compensation,
@@ -104,7 +127,7 @@ def analyse(
     with stage("fitting"):
         fitted.fit(cohort)
     log.info("Found %d population%s.", fitted.n_populations_, "s" * (fitted.n_populations_ > 1))
-    return Analysis(fitted, cohort, write_fcs)
+    return Analysis(fitted if names is None else fitted.with_names(names), cohort, **writing)
 
 
 def _refuse_with_a_model(**settings: object) -> None:

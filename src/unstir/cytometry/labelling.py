@@ -7,6 +7,7 @@ computer, and need not be done again after an interruption.
 import shutil
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import compress
 from pathlib import Path
 from typing import NamedTuple
@@ -18,8 +19,9 @@ from unstir.cytometry.abundance import Abundance, Tally, add_up, tally
 from unstir.cytometry.cohort.event_files import EventFile
 from unstir.cytometry.cohort.opening import labelled_name
 from unstir.cytometry.cohort.pooling import Cohort
-from unstir.cytometry.fit.classifier import MISSING, Labels
+from unstir.cytometry.fit.classifier import MISSING
 from unstir.cytometry.model.estimator import PopulationModel
+from unstir.cytometry.model.labeller import EventLabels, Labeller
 from unstir.cytometry.reading.fcs import Channel, fcs_events, fcs_head
 from unstir.engine.arrays import Array
 from unstir.engine.parallel.blocks import map_items, use_threads
@@ -68,7 +70,7 @@ def label_cohort(
     Abundance
         The counts, medians and quality of each sample.
     """
-    abundance = label_blocks(model, cohort, events_csv, place_fcs)
+    abundance = label_blocks(model, model.suited(cohort), events_csv, place_fcs)
     abundance.warn()
     return abundance
 
@@ -84,13 +86,13 @@ def label_blocks(
     near = table or next(iter(copies.values()), None)
     with use_threads(), lasting_folder(near and near.parent) as folder:
         blocks = _blocks(cohort, folder, csv=bool(table), fcs=bool(copies))
-        labeller = _Labeller(model, cohort.markers)
+        labeller = model.labeller()
         results = map_resumably(
-            labeller,
+            partial(_label, labeller),
             cohort,
             blocks,
             "Labelling",
-            basis=(labeller.classifier.learned, [(b.sample, b.rows) for b in blocks]),
+            basis=(model.learned_, [(b.sample, b.rows) for b in blocks]),
             is_intact=lambda block, result: block.written() == result[1],
         )
         parts: dict[Path, list[Path]] = defaultdict(list)
@@ -101,7 +103,7 @@ def label_blocks(
                 parts[copies[block.sample]].append(block.fcs_part)
         map_items(lambda target: _join(parts[target], target), list(parts))
     tallies = [result[0] for result in results]
-    return add_up(tallies, [block.sample for block in blocks], model.markers_)
+    return add_up(tallies, [block.sample for block in blocks], model)
 
 
 def _blocks(cohort: Cohort, folder: Path, *, csv: bool, fcs: bool) -> list[_Block]:
@@ -122,53 +124,42 @@ def fcs_names(cohort: Cohort) -> dict[str, str]:
     return {sample: f"{i}_{name}" for i, (sample, name) in enumerate(names.items(), 1)}
 
 
-class _Labeller:
-    """Labels a block and writes its parts. Returns its tally, and the parts' sizes."""
-
-    def __init__(self, model: PopulationModel, markers: list[str]) -> None:
-        self.classifier, self.order = model.classifier(), model.marker_columns(markers)
-        self.n_populations, self.types = model.n_populations_, model.populations_.get("cell_type")
-
-    def __call__(self, cohort: Cohort, block: _Block) -> tuple[Tally, list[int]]:
-        sample = cohort.samples[block.sample]
-        linear = sample.linear(block.rows)
-        events = cohort.transformed(sample, linear)[:, self.order]
-        labels = self.classifier.labels(events)
-        if block.csv_part:
-            block.csv_part.unlink(missing_ok=True)  # a worker that died may have left half of it
-            rows = _rows(block.sample, labels, self.types)
-            write_table(rows, block.csv_part, index=False, append=not block.is_first)
-        if block.fcs_part:
-            with block.fcs_part.open("wb") as stream:
-                stream.writelines(self._fcs_part(sample, block.rows, linear, labels))
-        is_whole = len(events) == sample.n_events
-        return tally(events, labels, self.n_populations, is_whole=is_whole), block.written()
-
-    def _fcs_part(
-        self, sample: EventFile, rows: slice, linear: Array, labels: Labels
-    ) -> Iterator[bytes | memoryview]:
-        kept = [channel.name != _ADDED_CHANNEL for channel in sample.channels]
-        if rows.start == 0:
-            added = Channel(_ADDED_CHANNEL, range=self.n_populations)
-            keywords = sample.file.keywords if sample.file else {}
-            yield fcs_head(sample.n_events, [*compress(sample.channels, kept), added], keywords)
-        values = linear if all(kept) else linear[:, kept]
-        yield fcs_events(np.c_[values, labels.population.astype(np.float32)])
+def _label(labeller: Labeller, cohort: Cohort, block: _Block) -> tuple[Tally, list[int]]:
+    """Label a block and write its parts. Returns its tally, and the parts' sizes."""
+    sample = cohort.samples[block.sample]
+    events = cohort.read(sample, block.rows)
+    labels = labeller(events.values, events.status)
+    if block.csv_part:
+        block.csv_part.unlink(missing_ok=True)  # a worker that died may have left half of it
+        rows = _rows(block.sample, labeller, labels)
+        write_table(rows, block.csv_part, index=False, append=not block.is_first)
+    if block.fcs_part:
+        with block.fcs_part.open("wb") as stream:
+            added = Channel(_ADDED_CHANNEL, range=len(labeller.levels))
+            stream.writelines(_fcs_part(sample, block.rows, events.linear, added, labels))
+    return tally(labeller, events.values, labels, block.rows, sample.n_events), block.written()
 
 
-def _rows(sample: str, labels: Labels, types: "pd.Series | None") -> pd.DataFrame:
-    population = labels.population
+def _fcs_part(
+    sample: EventFile, rows: slice, linear: Array, added: Channel, labels: EventLabels
+) -> Iterator[bytes | memoryview]:
+    kept = [channel.name != added.name for channel in sample.channels]
+    if rows.start == 0:
+        keywords = sample.file.keywords if sample.file else {}
+        yield fcs_head(sample.n_events, [*compress(sample.channels, kept), added], keywords)
+    values = linear if all(kept) else linear[:, kept]
+    yield fcs_events(np.c_[values, labels.population.astype(np.float32)])
+
+
+def _rows(sample: str, labeller: Labeller, labels: EventLabels) -> pd.DataFrame:
+    table, population = labeller.table(labels), labels.population
     # As categories, the few distinct probabilities are turned into text once.
     steps = np.rint(np.nan_to_num(labels.probability * 10000, nan=-1)).astype(np.int16)
-    columns = {
-        "sample": pd.Categorical.from_codes(np.zeros(len(population), np.int8), [sample]),
-        "population": pd.arrays.IntegerArray(population, population == MISSING),
-        "probability": pd.Categorical.from_codes(steps, dtype=_PROBABILITIES),
-        "outlier": labels.outlier.view(np.int8),
-    }
-    if types is not None:
-        columns["cell_type"] = pd.Categorical(types).take(population, allow_fill=True)
-    return pd.DataFrame(columns, copy=False)
+    table.insert(0, "sample", pd.Categorical.from_codes(np.zeros(len(table), np.int8), [sample]))
+    table["population"] = pd.arrays.IntegerArray(population, population == MISSING)
+    table["probability"] = pd.Categorical.from_codes(steps, dtype=_PROBABILITIES)
+    table["outlier"] = labels.outlier.view(np.int8)
+    return table
 
 
 def _join(parts: list[Path], target: Path) -> None:

@@ -9,9 +9,11 @@ from matplotlib.axes import Axes
 
 from unstir.cytometry import plots
 from unstir.cytometry.abundance import Abundance, population_table
+from unstir.cytometry.cleanup.gates import GATED
 from unstir.cytometry.cohort.pooling import Cohort
 from unstir.cytometry.model.estimator import PopulationModel
 from unstir.cytometry.model.naming import phenotype
+from unstir.cytometry.plots.cleanup import GATE_ASPECT, drawn_gates
 from unstir.cytometry.plots.populations import DENSITY_ASPECT, MAP_ASPECT, PLOTTED_EVENTS
 from unstir.cytometry.plots.short_names import telling_parts
 from unstir.cytometry.plots.tiles import tiles_size
@@ -20,20 +22,23 @@ from unstir.report.style import panels
 
 _DPI = 90
 _PROFILES_PER_ROW = 24
-_MOST_SCATTERS = 4
+_MOST_SCATTERS = _MOST_GATED = 4
 _MOST_SPELT_OUT = 16  # markers; on a wider panel, the page lists only those that are present
 _MOST_LISTED = 2000  # samples
 
 
 def build_page(model: PopulationModel, cohort: Cohort, abundance: Abundance) -> Page:
     k, d, n = model.n_populations_, len(model.markers_), len(cohort.samples)
+    kept = int(abundance.counts.to_numpy().sum())
     page = Page(
         "Cell populations",
-        f"{_counted(k, 'population')} among {_counted(cohort.n_events, 'event')} "
-        f"of {_counted(n, 'sample')}, on {_counted(d, 'marker')}.",
+        f"{_counted(k, 'population')} among {_counted(kept, 'event')} "
+        + f"kept of the {cohort.n_events:,} " * (kept < cohort.n_events)
+        + f"of {_counted(n, 'sample')}, on {_counted(d, 'marker')}.",
     )
-    events = cohort.events(PLOTTED_EVENTS)
+    events = cohort.cells(PLOTTED_EVENTS)
     _add_populations(page, model, abundance)
+    _add_cleanup(page, cohort, abundance)
     _add_samples(page, model, cohort, abundance)
     _add_markers(page, model, cohort, events)
     _add_events(page, model, events)
@@ -65,11 +70,43 @@ def _add_populations(page: Page, model: PopulationModel, abundance: Abundance) -
         )
         for row in model.marker_levels()
     ]
-    table = population_table(model, abundance).iloc[:, : -len(names)]
+    table = population_table(model, abundance).iloc[:, : -len(names) - abundance.medians.shape[1]]
     page.table(table.assign(phenotype=phenotypes))
     page.text("Mean expression. The tree shows which populations would merge next.")
     with _figure(page, plots.heat_map_size(model), "Mean of each marker in each population") as ax:
         plots.heat_map(model, ax)
+    if abundance.cell_types is not None:
+        page.text("Cell types over all samples. A type includes those within it.")
+        by_type = abundance.cell_types.groupby("cell_type", sort=False)
+        types = by_type.agg({"parent": "first", "events": "sum"})
+        above = types["parent"].map(types["events"]).fillna(abundance.counts.to_numpy().sum())
+        page.table(types.assign(**{"percent of parent": 100 * types["events"] / above}))
+
+
+def _add_cleanup(page: Page, cohort: Cohort, abundance: Abundance) -> None:
+    if not cohort.recipe.cleanup or not any(
+        file.file or own.gates for file, own in cohort.gates.items()
+    ):
+        return
+    removed = abundance.quality[GATED].sum()
+    found = ", ".join(f"{count:,} {status}" for status, count in removed.items() if count)
+    page.section(
+        "Cleanup",
+        f"Removed: {found or 'nothing'}. To move a gate or turn it off, add for example "
+        "--gate debris=30000 or --gate dead=off.",
+    )
+    # Of the files that share their gates, the one that loses most; and any with unstable flow.
+    losses = abundance.quality[GATED].sum(axis=1) / abundance.quality["events"]
+    examples: dict[object, str] = {}
+    for name in losses.sort_values(ascending=False, kind="stable").index:
+        own = cohort.gates[cohort.samples[name]]
+        if drawn_gates(cohort, name):
+            examples.setdefault((own.group, bool(own.unstable)), name)
+    for name in list(examples.values())[:_MOST_GATED]:
+        page.text(f"The gates in {name}, which loses {losses[name]:.0%}. Red events are removed.")
+        size = tiles_size(len(drawn_gates(cohort, name)), GATE_ASPECT)
+        with _figure(page, size, "The gates of the cleanup") as ax:
+            plots.gates(cohort, name, ax)
 
 
 def _add_samples(page: Page, model: PopulationModel, cohort: Cohort, abundance: Abundance) -> None:
@@ -80,7 +117,10 @@ def _add_samples(page: Page, model: PopulationModel, cohort: Cohort, abundance: 
     counts = abundance.counts[:_MOST_LISTED]
     with _figure(page, plots.abundance_size(model, len(counts)), "Populations by sample") as ax:
         plots.abundance(model, counts, ax)
-    page.table(abundance.quality.assign(compensation=compensation)[:_MOST_LISTED])
+    idle = [status for status in GATED if not abundance.quality[status].any()]
+    page.table(
+        abundance.quality.drop(columns=idle).assign(compensation=compensation)[:_MOST_LISTED]
+    )
     if cohort.unusable:
         page.text("These files were left out.")
         page.table(pd.Series(cohort.unusable).rename_axis("sample").to_frame("cause"))
@@ -111,6 +151,11 @@ def _add_events(page: Page, model: PopulationModel, events: pd.DataFrame) -> Non
         for ax, (x, y) in zip(axes, pairs, strict=True):
             plots.scatter(model, events, x, y, ax)
         page.figure(figure, "Events on pairs of markers", dpi=_DPI)
+        page.text(
+            "An embedding of some events, by population and by sample. Its distances mean little."
+        )
+        with _figure(page, (12, 5), "An embedding of the events") as ax:
+            plots.event_map(model, events, ax)
 
 
 def _add_maps(page: Page, model: PopulationModel) -> None:
@@ -137,12 +182,14 @@ def _counted(n: int, noun: str) -> str:
 
 
 def _marker_table(model: PopulationModel) -> pd.DataFrame:
+    markers, cutoffs = model.panel_ + model.recipe_.states, model.cutoffs_
     columns = {
-        "channel": [marker.channel for marker in model.panel_],
-        "transform": [str(marker.transform) for marker in model.panel_],
-        "cutoffs": [", ".join(f"{c:.4g}" for c in cutoffs) for cutoffs in model.cutoffs_.values()],
+        "role": ["type"] * len(model.panel_) + ["state"] * len(model.recipe_.states),
+        "channel": [marker.channel for marker in markers],
+        "transform": [str(marker.transform) for marker in markers],
+        "cutoffs": [", ".join(f"{c:.4g}" for c in cutoffs.get(m.name, ())) for m in markers],
     }
-    return pd.DataFrame(columns, pd.Index(model.markers_, name="marker"))
+    return pd.DataFrame(columns, pd.Index([marker.name for marker in markers], name="marker"))
 
 
 def _telling_pairs(model: PopulationModel) -> list[tuple[str, str]]:

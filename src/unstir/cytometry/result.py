@@ -2,11 +2,12 @@
 
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import pandas as pd
 
 from unstir.cytometry.abundance import Abundance, population_table
+from unstir.cytometry.annotated import annotated
 from unstir.cytometry.cohort.pooling import Cohort
 from unstir.cytometry.labelling import fcs_names, label_blocks
 from unstir.cytometry.model.estimator import PopulationModel
@@ -14,6 +15,8 @@ from unstir.io.output import write_table
 from unstir.results import BySample, Result, Writer, recording, stage
 
 if TYPE_CHECKING:
+    from anndata import AnnData
+
     from unstir.report.page import Page
 
 
@@ -32,14 +35,31 @@ class Analysis(Result):
     command = "cluster"
     abundance_file = "counts.csv"
 
-    def __init__(self, model: PopulationModel, cohort: Cohort, write_fcs: bool = False) -> None:
+    def __init__(
+        self,
+        model: PopulationModel,
+        cohort: Cohort,
+        *,
+        write_fcs: bool = False,
+        write_h5ad: bool = False,
+    ) -> None:
         self.model, self.cohort, self.samples = model, cohort, cohort.study
         self._copies = list(fcs_names(cohort).values()) if write_fcs else []
-        self._abundance: Abundance | None = None
+        self._writes_h5ad, self._abundance = write_h5ad, cast(Abundance | None, None)
         self.chosen: dict[str, Any] = {
             "populations": model.n_populations_,
-            "transforms": {marker.name: str(marker.transform) for marker in cohort.panel},
+            "transforms": {
+                marker.name: str(marker.transform) for marker in cohort.panel + cohort.states
+            },
             "cutoffs": model.cutoffs_,
+            "gates": {
+                name: {
+                    f"{gate.status}: {gate.title}": gate.limit
+                    for gate in cohort.gates[file].gates
+                    if gate.status != "saturated"
+                }
+                for name, file in cohort.samples.items()
+            },
             "left_out": cohort.left_out,
             "samples_left_out": cohort.unusable,
             "compensation": {name: file.compensation for name, file in cohort.samples.items()},
@@ -70,21 +90,45 @@ class Analysis(Result):
             "counts.csv": lambda: self.abundance.counts,
             "percentages.csv": lambda: self.abundance.percentages,
         }
+        if self.model.cell_types_.all_names:
+            tables["counts_by_type.csv"] = lambda: self.abundance.cell_types
         return {
             "events.csv": self._write_events,
             **dict.fromkeys(self._copies, self._write_copy),
             **{name: partial(_write_made, make) for name, make in tables.items()},
+            **({"events.h5ad": self._write_h5ad} if self._writes_h5ad else {}),
             **({"model.json": self.model.save} if self.command == "cluster" else {}),
         }
 
     def by_sample(self) -> BySample:
-        """Counts of events, and the median of each marker in each sample and population."""
-        return BySample(self.abundance.counts, "count", features=self.abundance.medians)
+        """Counts of kept events, and the medians of the state markers, or without any of all."""
+        medians = self.abundance.medians
+        features = medians.iloc[:, len(self.cohort.panel) :] if self.cohort.states else medians
+        return BySample(self.abundance.counts, "count", features=features)
+
+    def to_anndata(self, most: int | None = None) -> "AnnData":
+        """The events with their labels, in memory.
+
+        Parameters
+        ----------
+        most
+            Take only this many, at random and equally from all samples.
+
+        Returns
+        -------
+        AnnData
+            `X` holds the type and state markers as analysed, and `var` their channel, role and
+            transform. `obs` is named "sample:row", and has the columns of events.csv and the sheet.
+        """
+        return annotated(self.model, self.cohort, most)
 
     def report(self) -> "Page":
         from unstir.cytometry.report import build_page
 
         return build_page(self.model, self.cohort, self.abundance)
+
+    def _write_h5ad(self, path: Path) -> None:
+        self.to_anndata().write_h5ad(path)
 
     def _write_events(self, path: Path) -> None:
         self._label(path, path.parent if self._copies else None)
@@ -112,4 +156,6 @@ class Assignment(Analysis):
 
 
 def _write_made(make: Any, path: Path) -> None:
-    write_table(make(), path)
+    table = make()
+    is_nested = table.index.nlevels > 1
+    write_table(table.reset_index() if is_nested else table, path, index=not is_nested)

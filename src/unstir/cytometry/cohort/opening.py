@@ -16,6 +16,7 @@ from unstir.cytometry.reading.event_tables import read_events
 from unstir.errors import InputError, listing
 from unstir.io.files import file_kind, reading
 from unstir.io.samples import Samples, Sheet
+from unstir.io.tables import TableOptions
 
 Sources: TypeAlias = Any  # a path, data frame or AnnData; or a list or dict of them
 
@@ -49,15 +50,17 @@ def labelled_name(sample: str) -> str:
     return re.sub(r"[^\w.-]+", "_", sample).strip(".")[:60] + ".populations.fcs"
 
 
-def open_sample(name: str, path: Any, compensation: Compensation) -> EventFile:
+def open_sample(name: str, path: Any, compensation: Compensation, table: TableOptions) -> EventFile:
     if not isinstance(path, Path):
-        if not hasattr(path, "shape") or (table := _events_in(path)).empty:
+        if not hasattr(path, "shape") or (events := _events_in(path)).empty:
             raise InputError(f"{name} must be a path, or a data frame or AnnData with events.")
-        return EventFile(Path(name), table)
+        return EventFile(Path(name), events)
     if file_kind(path) in _FCS_KINDS and path.suffix.lower() not in _FCS_KINDS:
         raise InputError(f"{path} is compressed; unpack it first.")
     is_fcs = _is_fcs(path)
-    sample = FcsEventFile(path, compensation) if is_fcs else EventFile(path, read_events(path))
+    sample = (
+        FcsEventFile(path, compensation) if is_fcs else EventFile(path, read_events(path, **table))
+    )
     if not (sample.n_events and sample.channels):
         raise InputError(f"{path} holds no events.")
     return sample

@@ -1,15 +1,17 @@
 """Many files as one set of events: the same markers, compensated and transformed alike."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import chain
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar, Unpack
 
 import numpy as np
 import pandas as pd
 
+from unstir.cytometry.cleanup.gates import STATUSES
+from unstir.cytometry.cohort.cleaning import Cleanup, FileGates, find_gates
 from unstir.cytometry.cohort.event_files import EventFile
 from unstir.cytometry.cohort.opening import Sources, open_sample, settle_compensation, study_of
 from unstir.cytometry.cohort.panel import (
@@ -19,9 +21,10 @@ from unstir.cytometry.cohort.panel import (
     typical,
     usual_panel,
 )
-from unstir.cytometry.cohort.saturation import Brightest, brightest_events, clipped_tails
+from unstir.cytometry.cohort.panel_table import PanelTable, read_panel
 from unstir.cytometry.cohort.transform_choice import (
     check_form,
+    check_scale,
     choose_transforms,
     needs_transform,
     transform_kind,
@@ -30,12 +33,39 @@ from unstir.cytometry.preprocessing.compensation import Compensation, read_spill
 from unstir.cytometry.reading.channels import reasons_to_leave_out
 from unstir.engine.arrays import Array
 from unstir.engine.parallel.blocks import map_items, use_threads
-from unstir.errors import InputError
+from unstir.errors import InputError, listing
 from unstir.io.samples import Sheet
+from unstir.io.tables import TableOptions
 
 Result = TypeVar("Result")
 
+_SCALE_EVENTS = 10_000
 _POOL_EVENTS, _POOL_VALUES = 2_000_000, 40_000_000  # the most that a model learns from
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How a model's files were read, so that later ones can be read alike."""
+
+    panel: list[PanelMarker]
+    states: list[PanelMarker] = field(default_factory=list)
+    cleanup: Cleanup | None = None
+
+
+class Events(NamedTuple):
+    """Some events: all channels as stored, type and state markers as analysed, and each status."""
+
+    linear: Array
+    values: Array
+    status: Array
+
+
+class Drawn(NamedTuple):
+    """Events of all samples: their markers, their status, and their rows in their files."""
+
+    values: pd.DataFrame
+    status: pd.Categorical
+    rows: Array
 
 
 class Cohort:
@@ -47,6 +77,11 @@ class Cohort:
         FCS files, folders of them, tables (CSV, Excel, parquet) or h5ad files; or data frames.
     markers
         Channel or antibody names. By default, all but time, scatter and bookkeeping channels.
+    panel
+        In place of `markers`: a table of each `channel`, its `marker` and its `role`.
+    cleanup, gates
+        Whether to gate out what is no single live cell, and your own limits for some gates:
+        {"debris": 30_000, "dead": None}.
     samples
         A sample sheet, whose first column names the files.
     transform, cofactor
@@ -55,8 +90,10 @@ class Cohort:
     compensation
         "auto" applies each file's own matrix unless that has been done; "file" does so anyway.
         Or "none", or a spillover matrix as a data frame or a table's path.
-    panel
-        Markers and transforms to use as they are; `PopulationModel.open` gives its own.
+    recipe
+        Markers, transforms and gates to use as they are; `PopulationModel.open` gives its own.
+    **table
+        `header`, `row_names`, `skip_rows`, `ignore` and `decimal`, for tables of events.
 
     Attributes
     ----------
@@ -64,8 +101,8 @@ class Cohort:
         By name, in the order given.
     study
         Their files and sheet, as `Samples`.
-    panel
-        A `PanelMarker` for each marker.
+    panel, states
+        A `PanelMarker` for each marker that defines populations, and each that is only measured.
     left_out
         Why each other channel is not used.
     unusable
@@ -77,30 +114,70 @@ class Cohort:
         paths: Sources,
         markers: Sequence[str] | None = None,
         *,
+        panel: pd.DataFrame | str | Path | None = None,
         samples: Sheet | None = None,
+        cleanup: bool = True,
+        gates: Mapping[str, float | None] | None = None,
         transform: str = "auto",
         cofactor: float | None = None,
         compensation: Compensation | Path = "auto",
-        panel: Sequence[PanelMarker] | None = None,
+        recipe: Recipe | None = None,
+        **table: Unpack[TableOptions],
     ) -> None:
-        kind, table = transform_kind(transform, cofactor), spillover_path(compensation)
-        self.compensation = read_spillover(table) if table else compensation
+        kind, matrix = transform_kind(transform, cofactor), spillover_path(compensation)
+        self.compensation = read_spillover(matrix, table.get("decimal")) if matrix else compensation
+        self.table_options = table
+        if unknown := table.keys() - TableOptions.__annotations__:
+            raise TypeError(f"There is no option {listing(unknown)}.")
         self._as_they_are: set[EventFile] = set()
+        if markers and panel is not None:
+            raise InputError("Give either markers or a panel, which names them too.")
+        if gates and not cleanup:
+            raise InputError("Gates cannot be moved when the cleanup is off.")
+        roles = None if panel is None else read_panel(panel)
+        cleaning = recipe.cleanup if recipe else Cleanup(viability=roles.viability if roles else "")
+        cleaning = (cleaning or Cleanup()).moved(gates) if gates else cleaning
         with use_threads():
-            opened = partial(open_sample, compensation=self.compensation)
+            opened = partial(open_sample, compensation=self.compensation, table=table)
             self.study, self.samples = study_of(paths, samples).keep(opened)
-            if not panel and kind == "auto":
+            if not recipe and kind == "auto":
                 self._keep_the_usual_form()
-            self.panel = list(panel or self._choose_markers(markers))
-            self._columns = self._keep(partial(panel_columns, self.panel))
+            self.recipe = recipe or self._choose_markers(markers, roles)
+            self._columns = self._keep(partial(panel_columns, self.panel + self.states))
             settle_compensation(list(self.samples.values()))
-            if not panel:
+            if not recipe:
                 self._choose_transforms(kind, cofactor)
+            self._clean(cleaning if cleanup else None)
 
-    def match_scale(self, tops: Array) -> None:
-        """Suit a model in which the markers reach these transformed values."""
-        needs = self._keep(lambda s: needs_transform(s, self._columns[s], self.panel, tops))
-        self._as_they_are = {sample for sample in needs if not needs[sample]}
+    def match_scale(self, limits: Array) -> None:
+        """Suit a model in which the markers keep within these transformed values, (2, markers)."""
+
+        def is_as_it_is(sample: EventFile) -> bool:
+            columns = self._types(sample)
+            needs = needs_transform(sample, columns, self.panel, limits[1])
+            if not needs or all(marker.transform.kind == "none" for marker in self.panel):
+                check_scale(sample.head(columns).T, limits, str(sample.path))
+            return not needs
+
+        self._as_they_are = {sample for sample, flag in self._keep(is_as_it_is).items() if flag}
+
+    def narrowed(self, names: list[str], limits: Array) -> "Cohort":
+        """A copy with these markers alone, for a model that was fitted to bare values."""
+        if absent := [name for name in names if name not in self.markers]:
+            raise InputError(f"The events need one column for the marker {listing(absent)}.")
+        order, cohort = [self.markers.index(name) for name in names], copy.copy(self)
+        cohort.recipe = replace(self.recipe, panel=[self.panel[j] for j in order], states=[])
+        cohort._columns = {s: [own[j] for j in order] for s, own in self._columns.items()}
+        check_scale(cohort.cells(_SCALE_EVENTS).to_numpy(), limits, "The cohort")
+        return cohort
+
+    @property
+    def panel(self) -> list[PanelMarker]:
+        return self.recipe.panel
+
+    @property
+    def states(self) -> list[PanelMarker]:
+        return self.recipe.states
 
     @property
     def markers(self) -> list[str]:
@@ -123,39 +200,69 @@ class Cohort:
     def n_events(self) -> int:
         return sum(sample.n_events for sample in self.samples.values())
 
-    def transformed(self, sample: EventFile, linear: Array) -> Array:
-        """The markers (n, markers) of a result of `sample.linear`."""
+    def read(self, sample: EventFile, rows: slice, picked: Array | None = None) -> Events:
+        """A block of a sample's events, or those `picked` in it."""
+        linear = sample.linear(rows, picked)
         values = sample.compensated(linear, self._columns[sample])
         if sample not in self._as_they_are:
             with np.errstate(over="ignore", invalid="ignore"):  # such values count as infinite
-                for row, marker in zip(values, self.panel, strict=True):
+                for row, marker in zip(values, self.panel + self.states, strict=True):
                     row[:] = marker.transform(row)
-        return values.T
+        places = rows.start + (np.arange(len(linear)) if picked is None else picked)
+        return Events(linear, values.T, self.gates[sample].status(sample, linear, places))
 
     def events(self, most: int | None = None, random_state: int | None = 0) -> pd.DataFrame:
-        """Transformed events in file order, with their samples' names as the index.
+        """Transformed events in file order, cleaned or not, with their samples' names as the index.
 
         With `most`, a random choice to which all samples give equally, as far as they can.
         """
+        return self.table(most, random_state).values.iloc[:, : len(self.panel)]
+
+    def table(self, most: int | None = None, random_state: int | None = 0) -> Drawn:
+        """As `events`, with the state markers too."""
         quotas = self._quotas(self.n_events if most is None else most)
         codes = np.repeat(np.arange(len(quotas), dtype=np.int32), quotas)
         names = pd.Categorical.from_codes(codes, list(self.samples))
-        values = self._draw(quotas, random_state, lambda *block: [])[0]
-        index = pd.CategoricalIndex(names, name="sample")
-        return pd.DataFrame(values, index, self.markers, copy=False)
+        columns = [marker.name for marker in self.panel + self.states]
+        values, status, rows = self._draw(quotas, random_state, len(columns))
+        table = pd.DataFrame(values, pd.CategoricalIndex(names, name="sample"), columns, copy=False)
+        return Drawn(table, pd.Categorical.from_codes(status, STATUSES), rows)
+
+    def cells(self, most: int | None = None) -> pd.DataFrame:
+        """Those of the events of `table` that the cleanup keeps."""
+        table, status, _ = self.table(most)
+        return table[status == "kept"]
 
     def pool(self, random_state: int | None = 0) -> Array:
-        """The events that a model learns from. Those of clipped tails are NaN."""
+        """The events that a model learns from. Those that the cleanup removes are NaN."""
         quotas = self._quotas(min(_POOL_EVENTS, _POOL_VALUES // len(self.panel)))
-        values, brightest = self._draw(quotas, random_state, brightest_events)
-        values[clipped_tails(brightest, len(values))] = np.nan
+        values, status, _ = self._draw(quotas, random_state, len(self.panel))
+        if status.all():
+            raise InputError("The cleanup keeps no event; move its gates, or add --no-cleanup.")
+        values[status > 0] = np.nan
         return values
 
-    def _choose_markers(self, names: Sequence[str] | None) -> list[PanelMarker]:
+    def _types(self, sample: EventFile) -> list[int]:
+        return self._columns[sample][: len(self.panel)]
+
+    def _choose_markers(self, names: Sequence[str] | None, roles: PanelTable | None) -> Recipe:
         samples = list(self.samples.values())
         if isinstance(self.compensation, pd.DataFrame) and not all(s.file for s in samples):
             raise InputError("Only FCS files can be compensated; a table is taken as it is.")
-        return named_panel(names, samples) if names else usual_panel(samples)
+        if roles is None:
+            return Recipe(named_panel(names, samples) if names else usual_panel(samples))
+        if roles.viability:
+            named_panel([roles.viability], samples)
+        found = zip(named_panel(list(roles.names), samples), roles.names.items(), strict=True)
+        panel = [m if name == channel else replace(m, name=name) for m, (channel, name) in found]
+        return Recipe(panel[: roles.n_types], panel[roles.n_types :])
+
+    def _clean(self, cleanup: Cleanup | None) -> None:
+        self.gates = dict.fromkeys(self.samples.values(), FileGates())
+        if cleanup:
+            columns = {sample: self._types(sample) for sample in self.samples.values()}
+            cleanup, self.gates = find_gates(cleanup, columns, {})
+        self.recipe = replace(self.recipe, cleanup=cleanup)
 
     def _keep(self, work: Callable[[EventFile], Result]) -> dict[EventFile, Result]:
         """Apply `work` to each sample, and go on without those that it refuses."""
@@ -172,8 +279,11 @@ class Cohort:
 
     def _choose_transforms(self, kind: str, cofactor: float | None) -> None:
         columns = {sample: self._columns[sample] for sample in self.samples.values()}
-        chosen = zip(self.panel, choose_transforms(columns, kind, cofactor), strict=True)
-        self.panel = [replace(marker, transform=transform) for marker, transform in chosen]
+        chosen = zip(
+            self.panel + self.states, choose_transforms(columns, kind, cofactor), strict=True
+        )
+        markers, d = [replace(m, transform=transform) for m, transform in chosen], len(self.panel)
+        self.recipe = replace(self.recipe, panel=markers[:d], states=markers[d:])
 
     def _quotas(self, most: int) -> Array:
         """One cap for every sample, so that their order does not matter."""
@@ -182,29 +292,26 @@ class Cohort:
         caps = (most - ordered.cumsum() + ordered) // np.arange(len(sizes), 0, -1)
         return np.asarray(np.minimum(sizes, caps.max()))
 
-    def _draw(
-        self,
-        quotas: Array,
-        random_state: int | None,
-        inspect: Callable[[EventFile, Array, int], list[Brightest]],
-    ) -> tuple[Array, list[Brightest]]:
-        """Random events of each sample, and what `inspect` finds in their linear values."""
+    def _draw(self, quotas: Array, random_state: int | None, n_markers: int) -> tuple[Array, ...]:
+        """The first markers of random events of each sample, their status and their rows."""
         seed, tasks, start = int(np.random.default_rng(random_state).integers(2**63)), [], 0
         for sample, quota in zip(self.samples.values(), quotas, strict=True):
             for rows in sample.blocks:
                 count = quota * rows.stop // sample.n_events - quota * rows.start // sample.n_events
                 tasks += [(sample, rows, slice(start, start + count))] * bool(count)
                 start += count
-        values = np.empty((start, len(self.panel)), np.float32)
+        values, status = np.empty((start, n_markers), np.float32), np.empty(start, np.int8)
+        places = np.empty(start, np.int64)
 
-        def fill(task: tuple[EventFile, slice, slice]) -> list[Brightest]:
+        def fill(task: tuple[EventFile, slice, slice]) -> None:
             sample, rows, target = task
             n, count = rows.stop - rows.start, target.stop - target.start
             draw = np.random.default_rng([seed, sample.n_events, rows.start]).choice
             picked = None if count == n else np.sort(draw(n, count, replace=False, shuffle=False))
-            linear = sample.linear(rows, picked)
-            values[target] = self.transformed(sample, linear)
-            return inspect(sample, linear, target.start)
+            events = self.read(sample, rows, picked)
+            values[target], status[target] = events.values[:, :n_markers], events.status
+            places[target] = rows.start + (np.arange(n) if picked is None else picked)
 
         with use_threads():
-            return values, list(chain.from_iterable(map_items(fill, tasks, "Reading")))
+            map_items(fill, tasks, "Reading")
+        return values, status, places

@@ -10,6 +10,8 @@ from unstir.cytometry.cohort.event_files import EventFile
 from unstir.cytometry.cohort.panel import PanelMarker, typical
 from unstir.cytometry.preprocessing.transforms import (
     BRIGHT,
+    FLOW_COFACTOR,
+    MASS_COFACTOR,
     Transform,
     fit_logicle,
     look_like_intensities,
@@ -23,8 +25,10 @@ from unstir.errors import InputError, listing
 log = logging.getLogger(__name__)
 
 _KINDS = ("auto", "logicle", "arcsinh", "none")
-_MASS_COFACTOR, _FLOW_COFACTOR = 5.0, 150.0
-_EVENTS = 50_000
+_MASS_CYTOMETERS = ("cytof", "helios", "dvs")
+_EVENTS = 50_000  # that the transforms are chosen from
+# Another donor or day moves a few markers by a tenth of their range; another transform moves most.
+_SCALE_MARGIN, _SCALE_SHARE, _FEWEST_BEYOND = 0.15, 0.05, 3
 _DISPLAY_RANGE = 4096  # linear channels up to this long hold values as they were plotted
 
 
@@ -35,6 +39,11 @@ def transform_kind(transform: str, cofactor: float | None) -> str:
     if cofactor is not None and not (0 < cofactor < math.inf and transform in ("auto", "arcsinh")):
         raise InputError("The cofactor must be a positive number, and goes with arcsinh only.")
     return "arcsinh" if cofactor else transform
+
+
+def is_from_mass(sample: EventFile) -> bool:
+    instrument = sample.file.keywords.get("cyt", "").lower() if sample.file else ""
+    return any(name in instrument for name in _MASS_CYTOMETERS) or is_mass(sample.channels)
 
 
 def check_form(sample: EventFile, *, is_transformed: bool) -> None:
@@ -84,6 +93,24 @@ def needs_transform(
     return True
 
 
+def check_scale(events: Array, limits: Array, where: str) -> None:
+    """Refuse events that leave a model's range, (2, markers), on most of the markers."""
+    events = events[:: len(events) // _EVENTS + 1]
+    margin = _SCALE_MARGIN * np.maximum(spans := limits[1] - limits[0], np.median(spans))
+    is_beyond = np.isfinite(events) & (
+        (events < limits[0] - margin) | (events > limits[1] + margin)
+    )
+    counts = is_beyond.sum(axis=0)
+    if np.mean(counts > max(_SCALE_SHARE * len(events), _FEWEST_BEYOND)) > 0.5:
+        j = counts.argmax()
+        raise InputError(
+            f"{where}: the values are on another scale than the model's, such as "
+            f"{np.median(events[is_beyond[:, j], j]):.4g} for a marker that ran from "
+            f"{limits[0, j]:.3g} to {limits[1, j]:.3g}; transform them as the model's were, or "
+            "give the FCS files."
+        )
+
+
 def _choose(
     channel: Channel, values: Array, sample: EventFile, kind: str, cofactor: float | None
 ) -> Transform:
@@ -91,10 +118,9 @@ def _choose(
     is_done = kind == "auto" and sample.is_transformed and not look_like_intensities(values)
     if is_done or _stays_linear(channel, values, sample, kind):
         return Transform()
-    instrument = sample.file.keywords.get("cyt", "") if sample.file else ""
-    mass = is_mass(sample.channels) or "cytof" in instrument.lower()
+    mass = is_from_mass(sample)
     if kind == "arcsinh" or (kind == "auto" and mass):
-        return Transform("arcsinh", cofactor or (_MASS_COFACTOR if mass else _FLOW_COFACTOR))
+        return Transform("arcsinh", cofactor or (MASS_COFACTOR if mass else FLOW_COFACTOR))
     return fit_logicle(values, channel.top, log_amplified=channel.decades > 0)
 
 
@@ -103,7 +129,7 @@ def _stays_linear(channel: Channel, values: Array, sample: EventFile, kind: str)
         return False
     if role(channel) != "marker":
         return True
-    is_display = 0 < channel.range <= _DISPLAY_RANGE and not is_mass(sample.channels)
+    is_display = 0 < channel.range <= _DISPLAY_RANGE and not is_from_mass(sample)
     if not (kind == "auto" and is_display and np.all(values >= 0)):
         return False
     stored = values.astype(float) * channel.gain

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from unstir.cytometry.fit.learning import Learned
+from unstir.cytometry.fit.learning import Learned, posterior
 from unstir.engine.arrays import Array
-from unstir.engine.clustering.mixture import block_rows, moments, normalise
+from unstir.engine.clustering.mixture import block_rows
 from unstir.engine.parallel.blocks import map_blocks
 
 MISSING = -1
@@ -15,7 +15,7 @@ _OUTLIER_SIGMAS = 4.75  # one event in a million, for a Gaussian population
 
 
 class Labels(NamedTuple):
-    """For each event. `unusual` ones lie where few of the fitted events did."""
+    """For each event. Outliers get no population; `unusual` ones lie where few did."""
 
     population: Array
     probability: Array
@@ -49,16 +49,18 @@ class Classifier:
 
     def _posterior(self, events: Array) -> tuple[Array, Array, Array]:
         """Probabilities (populations, n), log densities, and the least squared distances."""
-        mixture = self.learned.mixture
-        distances = mixture.distances(moments(self.learned.scaling.apply(events)))
-        shares = mixture.log_joint(distances)
-        log_densities = normalise(shares)
-        return self.members @ shares, log_densities, distances.min(axis=0)
+        scaled, pieces = self.learned.scaling.apply(events), self.learned.pieces
+        shares, log_densities, nearest = posterior(self.learned.mixture, scaled)
+        if pieces:
+            shares = shares[pieces.origins] * pieces.of(scaled, self.learned.markers)
+        return self.members @ shares, log_densities, nearest
 
     def _labels(self, events: Array) -> Labels:
         probabilities, log_densities, nearest = self._posterior(events)
         best = np.minimum(probabilities.max(axis=0), 1)
         populations = probabilities.argmax(axis=0).astype(np.int32)
+        is_outlier = nearest > self.far
+        best[is_outlier] = np.nan
         populations[np.isnan(best)] = MISSING
         unusual = log_densities < self.learned.unusual_below
-        return Labels(populations, best, nearest > self.far, unusual)
+        return Labels(populations, best, is_outlier, unusual)

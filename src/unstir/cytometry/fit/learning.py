@@ -6,16 +6,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from unstir.cytometry.fit.components import fit_components
-from unstir.cytometry.fit.markers import Marker, cut_between, learn_marker
+from unstir.cytometry.fit.markers import Marker, cut_between, learn_marker, levels
+from unstir.cytometry.fit.pieces import Pieces, cut_into_pieces
 from unstir.cytometry.fit.scaling import ScaledEvents, Scaling
 from unstir.cytometry.fit.summary import summarise
 from unstir.cytometry.fit.tree import MergeTree, grow_tree
 from unstir.engine.arrays import Array
-from unstir.engine.clustering.mixture import Mixture, Points, mean_and_scatter, normalise
+from unstir.engine.clustering.mixture import Mixture, Points, mean_and_scatter, moments, normalise
 from unstir.engine.parallel.blocks import map_items
 
 UNUSUAL_SHARE = 0.02
-_EVENTS_PER_COMPONENT = 10
+_EVENTS_PER_COMPONENT = 10  # at least, for a mean and a borrowed covariance
+_TRACE = 1e-9
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,8 @@ class Learned:
         The log density that `UNUSUAL_SHARE` of the fitted events stay below.
     history, converged
         The mean log-likelihood before each EM step, and whether it had stopped moving.
+    pieces
+        If the user gave cutoffs. The tree, shares, means and variances are then those of pieces.
     """
 
     scaling: Scaling
@@ -42,6 +46,7 @@ class Learned:
     unusual_below: float
     history: Array
     converged: bool
+    pieces: Pieces | None = None
 
     def pooled(self, groups: Array) -> tuple[Array, Array, Array]:
         """Shares, means and variances of groups of components, numbered from 0."""
@@ -67,8 +72,20 @@ def learn(
     tree = grow_tree(points, labels, sums, markers)
 
     back = np.argsort(scaled.columns)
+    markers, pieces = [markers[j] for j in back], None
+    if len(gated := np.array([j for j in sorted(cutoffs) if len(cutoffs[j])], int)):
+        values = points.values[:, back]
+        sides = levels(values[:, gated], [markers[j] for j in gated])
+        pieces, tree = cut_into_pieces(tree, labels, sides, gated)
+        holds = pieces.of(values, markers) & (pieces.origins[:, None] == labels)
+        own = points.sums(np.where(labels < 0, -1, holds.argmax(axis=0)), len(holds))
+        sums = np.where(own[:, :1] > 0, own, _TRACE * sums[pieces.origins])
     shares, means, variances = _describe(sums, len(markers))
-    means, variances, markers = means[:, back], variances[:, back], [markers[j] for j in back]
+    means, variances = means[:, back], variances[:, back]
+    if pieces:  # a piece without events lies on its own side all the same
+        for j, side in zip(gated, pieces.sides.T, strict=True):
+            bounds = np.r_[-np.inf, markers[j].cutoffs, np.inf]
+            means[:, j] = means[:, j].clip(bounds[side] + _TRACE, bounds[side + 1])
     groups = np.unique(tree.cut(tree.automatic_count), return_inverse=True)[1]
     centres = _pooled(groups, shares, means, variances)[1]
     return Learned(
@@ -84,7 +101,15 @@ def learn(
         unusual_below=_low_density(points, fit.mixture),
         history=np.array(fit.history),
         converged=fit.converged,
+        pieces=pieces,
     )
+
+
+def posterior(mixture: Mixture, scaled: Array) -> tuple[Array, Array, Array]:
+    """Probabilities (components, n), log densities, and the least squared distances."""
+    distances = mixture.distances(moments(scaled))
+    shares = mixture.log_joint(distances)
+    return shares, normalise(shares), distances.min(axis=0)
 
 
 def _learn_markers(

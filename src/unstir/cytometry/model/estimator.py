@@ -1,8 +1,8 @@
 """The estimator that finds, names and assigns cell populations."""
 
 import copy
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, fields
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, fields, replace
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
@@ -12,7 +12,8 @@ import pandas as pd
 
 from unstir.cytometry.cohort.opening import Sources
 from unstir.cytometry.cohort.panel import PanelMarker
-from unstir.cytometry.cohort.pooling import Cohort
+from unstir.cytometry.cohort.pooling import Cohort, Recipe
+from unstir.cytometry.cohort.transform_choice import check_scale
 from unstir.cytometry.fit.classifier import Classifier
 from unstir.cytometry.fit.learning import Learned, learn
 from unstir.cytometry.fit.markers import levels
@@ -23,6 +24,7 @@ from unstir.cytometry.model.event_arrays import (
     check_some_are_complete,
     numbered,
 )
+from unstir.cytometry.model.labeller import EventLabels, Labeller
 from unstir.cytometry.preprocessing.transforms import look_transformed
 from unstir.cytometry.reading.channels import find_channels
 from unstir.cytometry.reading.fcs import Channel
@@ -30,7 +32,6 @@ from unstir.engine.arrays import Array
 from unstir.engine.parallel.blocks import use_threads
 from unstir.errors import InputError, listing
 from unstir.io.files import reading
-from unstir.io.samples import Sheet
 
 MERGES = ("separation", "phenotype")
 _MOST_COMPONENTS = 500
@@ -41,7 +42,8 @@ class PopulationModel:
     """Finds the cell populations in transformed events, without being told how many there are.
 
     Events are a data frame or array with a column per marker, or a `Cohort` of files.
-    Populations are numbered from 0, the largest first. An event with a missing value gets -1.
+    Populations are numbered from 0, the largest first. An event gets -1 if it lacks a value,
+    is unlike every population, or is removed by a cohort's cleanup.
 
     Parameters
     ----------
@@ -52,6 +54,7 @@ class PopulationModel:
         side of every cutoff.
     cutoffs
         Your own cutoffs for some markers, on the transformed scale: {"CD4": [1.2, 3.0]}.
+        They cut populations in two, and place each event for itself in the cell types.
     marker_components
         The size of some markers' mixtures, which then give the cutoffs: {"CD4": 3}.
     cell_types
@@ -67,7 +70,7 @@ class PopulationModel:
     ----------
     markers_, n_populations_
         The markers' names, and the number of populations.
-    panel_, compensation_
+    recipe_, compensation_
         How files were read.
     component_populations_
         The population of each component.
@@ -89,22 +92,21 @@ class PopulationModel:
     def fit(self, X: Any, y: None = None) -> Self:
         self._check_settings()
         if isinstance(X, Cohort):
-            self.panel_, self.compensation_ = list(X.panel), X.compensation
+            self.recipe_, self.compensation_ = X.recipe, X.compensation
             events = X.pool(self.random_state)
         else:
             events, names = as_matrix(as_frame(X))
-            self.panel_ = [PanelMarker(name, name) for name in names]
+            self.recipe_ = Recipe([PanelMarker(name, name) for name in names])
             self.compensation_ = "auto"
         check_some_are_complete(events, self.markers_)
-        cutoffs = self._by_column(self.cutoffs)
-        cutoffs = {j: np.unique(np.asarray(given, float)) for j, given in cutoffs.items()}
-        _refuse_untransformed(cutoffs, self.panel_)
-        sizes = self._by_column(self.marker_components)
-        self.definitions_ = self._definitions(self.cell_types)
+        cutoffs, d = self._own_cutoffs, len(self.panel_)
+        _refuse_untransformed(cutoffs, self._measured)
+        sizes = self._by_column(self.marker_components, self.panel_)
+        self.cell_types_ = self._parsed(self.cell_types)
         with use_threads():
             self.learned_: Learned = learn(
                 events,
-                cutoffs,
+                {j: given for j, given in cutoffs.items() if j < d},
                 sizes,
                 n_components=max(
                     self.n_components, min(2 * (self.n_populations or 0), _MOST_COMPONENTS)
@@ -121,34 +123,41 @@ class PopulationModel:
 
     def predict(self, X: Any) -> Array:
         """The population of each event."""
-        with use_threads():
-            return self.classifier().labels(self.marker_values(X)).population
+        return self._labels(X)[0].population
 
     def predict_proba(self, X: Any) -> Array:
         """The probability of each population, (events, populations)."""
+        values, status, _ = self._events(X)
         with use_threads():
-            return self.classifier().probabilities(self.marker_values(X))
+            probabilities = self.classifier().probabilities(values[:, : len(self.panel_)])
+        probabilities[status > 0] = np.nan
+        return probabilities
 
     def assign(self, X: Any) -> pd.DataFrame:
-        """Each event's `population`, its `probability`, and whether it is an `outlier`."""
-        events = as_frame(X)
-        with use_threads():
-            labels = self.classifier().labels(self.marker_values(events))._asdict()
-        index = events.index if isinstance(events, pd.DataFrame) else None
-        table = pd.DataFrame(labels, index).drop(columns="unusual")
-        if self.definitions_:
-            names = np.append(self.populations_["cell_type"].to_numpy(object), [None])
-            table["cell_type"] = pd.Categorical(names)[labels["population"]]
-        return table
+        """A table with the columns of events.csv, but for `sample`."""
+        labels, index = self._labels(X, with_types=True)
+        table = self.labeller().table(labels)
+        return table if index is None else table.set_axis(index)
 
-    def open(
-        self, paths: Sources, compensation: Any = None, *, samples: Sheet | None = None
-    ) -> Cohort:
-        """New files, with the markers, transforms and compensation of the model's own."""
+    def open(self, paths: Sources, compensation: Any = None, **options: Any) -> Cohort:
+        """New files, read as the model's own were. `options` are those of a `Cohort`."""
         chosen = self.compensation_ if compensation is None else compensation
-        cohort = Cohort(paths, samples=samples, compensation=chosen, panel=self.panel_)
-        cohort.match_scale(self._learned.scaling.limits[1])
+        cohort = Cohort(paths, compensation=chosen, recipe=self.recipe_, **options)
+        cohort.match_scale(self._learned.scaling.limits)
         return cohort
+
+    def suited(self, cohort: Cohort) -> Cohort:
+        """The cohort, read anew if its markers or transforms are not the model's."""
+        if cohort.panel + cohort.states == self._measured:
+            return cohort
+        if all(marker.transform.kind == "none" for marker in self._measured):
+            return cohort.narrowed([m.name for m in self.panel_], self._learned.scaling.limits)
+        return self.open(
+            cohort.study.sources,
+            cohort.compensation,
+            cleanup=bool(cohort.recipe.cleanup),
+            **cohort.table_options,
+        )
 
     def recut(self, n_populations: int | None = None, *, merge: str = "separation") -> Self:
         """A copy with other populations from the same components. Nothing is fitted again."""
@@ -156,21 +165,30 @@ class PopulationModel:
         model.n_populations, model.merge = n_populations, merge
         model._check_settings()
         model._cut()
+        model.cell_types_ = replace(self.cell_types_, by_hand={})  # the numbers have changed
         return model
 
     def with_cell_types(self, cell_types: Any) -> Self:
         """A copy whose populations are named by these definitions."""
         model = copy.copy(self)
-        model.cell_types, model.definitions_ = cell_types, self._definitions(cell_types)
+        model.cell_types = cell_types
+        model.cell_types_ = replace(self._parsed(cell_types), by_hand=self.cell_types_.by_hand)
         model._warn_of_untestable()
+        return model
+
+    def with_names(self, names: Any) -> Self:
+        """A copy in which these populations have these cell types: {0: "B", 3: "B"}, or a table."""
+        model = copy.copy(self)
+        by_hand = naming.parse_names(names, self.n_populations_)
+        model.cell_types_ = replace(self.cell_types_, by_hand=by_hand)
         return model
 
     def save(self, path: str | Path) -> None:
         """Write the model as versioned JSON."""
         settings = {k: v for k, v in self.get_params().items() if k != "cell_types"}
-        fit = self._learned, self.component_populations_, self.definitions_
+        fit = self._learned, self.component_populations_, self.cell_types_
         storage.write_model(
-            Path(path), storage.Stored(settings, self.panel_, self.compensation_, *fit)
+            Path(path), storage.Stored(settings, self.recipe_, self.compensation_, *fit)
         )
 
     @classmethod
@@ -181,10 +199,15 @@ class PopulationModel:
         with reading(path, "a population model"):
             model = cls(**stored.settings)
             model._check_settings()
-        model.panel_, model.compensation_ = stored.panel, stored.compensation
-        model.learned_, model.definitions_ = stored.learned, stored.definitions
+            model.recipe_, model.compensation_ = stored.recipe, stored.compensation
+            _refuse_untransformed(model._own_cutoffs, model._measured)
+        model.learned_, model.cell_types_ = stored.learned, stored.cell_types
         model.component_populations_ = stored.populations
         return model
+
+    @property
+    def panel_(self) -> list[PanelMarker]:
+        return self.recipe_.panel
 
     @property
     def markers_(self) -> list[str]:
@@ -199,7 +222,8 @@ class PopulationModel:
         """Each marker's cutoffs, on the transformed scale."""
         scaling, markers = self._learned.scaling, self._learned.markers
         parts = zip(self.markers_, markers, scaling.unit, scaling.centre, strict=True)
-        return {name: marker.cutoffs * unit + centre for name, marker, unit, centre in parts}
+        found = {name: marker.cutoffs * unit + centre for name, marker, unit, centre in parts}
+        return found | {self._measured[j].name: own for j, own in self._own_cutoffs.items()}
 
     @property
     def marker_mixtures_(self) -> pd.DataFrame:
@@ -234,10 +258,8 @@ class PopulationModel:
         table = pd.DataFrame(
             {"phenotype": map(naming.phenotype, calls), "share": shares}, self._index
         )
-        if self.definitions_:
-            table.insert(
-                0, "cell_type", [naming.cell_type(call, self.definitions_) for call in calls]
-            )
+        if self.cell_types_.all_names:
+            table.insert(0, "cell_type", [self.cell_types_.name_of(*p) for p in enumerate(calls)])
         return table
 
     def marker_levels(self) -> list[dict[str, str]]:
@@ -245,32 +267,57 @@ class PopulationModel:
         means, markers = self._learned.pooled(self.component_populations_)[1], self._learned.markers
         counts = [len(marker.cutoffs) for marker in markers]
         return [
-            dict(zip(self.markers_, naming.level_names(row, counts), strict=True))
+            dict(zip(self.markers_, map(naming.level_name, row, counts), strict=True))
             for row in levels(means, markers)
         ]
 
     def classifier(self) -> Classifier:
         return Classifier(self._learned, self.component_populations_)
 
-    def marker_values(self, X: Any) -> Array:
+    def labeller(self) -> Labeller:
+        tested = {name for _, tests in self.cell_types_.definitions for name in tests}
+        gated = {j: (self._measured[j].name, own) for j, own in self._own_cutoffs.items()}
+        gated = {j: pair for j, pair in gated.items() if pair[0] in tested}
+        return Labeller(self.classifier(), self.marker_levels(), self.cell_types_, gated)
+
+    def marker_values(self, X: Any, n_markers: int | None = None) -> Array:
         """The model's markers in its order: by name from a data frame, by place from an array."""
-        n_markers = len(self._learned.markers)
+        if isinstance(X, Cohort):
+            return self.marker_values(self.suited(X).cells())
         X = as_frame(X)
-        if isinstance(X, pd.DataFrame) and self.markers_ != numbered(n_markers):
-            X = X.iloc[:, self.marker_columns(X.columns)]
+        names = [marker.name for marker in self._measured][: n_markers or len(self.panel_)]
+        if isinstance(X, pd.DataFrame) and names != numbered(len(names)):
+            given = [str(name) for name in X.columns]
+            if absent := [name for name in names if given.count(name) != 1]:
+                raise InputError(f"The events need one column for the marker {listing(absent)}.")
+            X = X if given == names else X.iloc[:, [given.index(name) for name in names]]
         events = as_matrix(X)[0]
-        if events.shape[1] != n_markers:
+        if events.shape[1] != len(names):
             raise InputError(
-                f"The model has {n_markers} markers, and the events {events.shape[1]}."
+                f"The model has {len(names)} markers, and the events {events.shape[1]}."
             )
         return events
 
-    def marker_columns(self, names: Iterable[object]) -> slice | list[int]:
-        """Where the model's markers are among these names."""
-        given = [str(name) for name in names]
-        if absent := [name for name in self.markers_ if given.count(name) != 1]:
-            raise InputError(f"The events need one column for the marker {listing(absent)}.")
-        return slice(None) if given == self.markers_ else [given.index(n) for n in self.markers_]
+    def _events(self, X: Any, n_markers: int | None = None) -> tuple[Array, Array, pd.Index | None]:
+        """Their markers, their status after any cleanup, and their names."""
+        if isinstance(X, Cohort):
+            table, status, _ = self.suited(X).table()
+            return table.to_numpy(), status.codes, table.index
+        limits, values = (
+            self._learned.scaling.limits,
+            self.marker_values(X := as_frame(X), n_markers),
+        )
+        check_scale(values[:, : len(self.panel_)], limits, "The events")
+        index = X.index if isinstance(X, pd.DataFrame) else None
+        return values, np.zeros(len(values), np.int8), index
+
+    def _labels(self, X: Any, *, with_types: bool = False) -> tuple[EventLabels, pd.Index | None]:
+        labeller = Labeller(self.classifier(), [], naming.CellTypes(), {})
+        labeller = self.labeller() if with_types else labeller
+        needs_states = max(labeller.gated, default=0) >= len(self.panel_)
+        values, status, index = self._events(X, len(self._measured) if needs_states else None)
+        with use_threads():
+            return labeller(values, status), index
 
     @property
     def _learned(self) -> Learned:
@@ -283,8 +330,13 @@ class PopulationModel:
         return pd.RangeIndex(self.n_populations_, name="population")
 
     @property
-    def _channels(self) -> list[Channel]:
-        return [Channel(marker.channel, marker.name) for marker in self.panel_]
+    def _measured(self) -> list[PanelMarker]:
+        return self.panel_ + self.recipe_.states
+
+    @property
+    def _own_cutoffs(self) -> dict[int, Array]:
+        given = self._by_column(self.cutoffs, self._measured)
+        return {j: np.unique(np.asarray(values, float)) for j, values in given.items()}
 
     def _cut(self) -> None:
         learned = self._learned
@@ -301,22 +353,24 @@ class PopulationModel:
         by_size = np.argsort(-np.bincount(groups, learned.shares), kind="stable")
         self.component_populations_: Array = np.argsort(by_size)[groups]
 
-    def _by_column(self, by_name: Mapping[str, Any] | None) -> dict[int, Any]:
+    @staticmethod
+    def _by_column(by_name: Mapping[str, Any] | None, markers: list[PanelMarker]) -> dict[int, Any]:
         columns = {}
         for name, value in (by_name or {}).items():
-            if len(found := find_channels(str(name), self._channels)) != 1:
-                raise InputError(
-                    f"{name!r} is not one of the markers {listing(self.markers_, 60)}."
-                )
+            if len(found := find_channels(str(name), _channels(markers))) != 1:
+                known = listing((marker.name for marker in markers), 60)
+                raise InputError(f"{name!r} is not one of the markers {known}.")
             columns[found[0]] = value
         return columns
 
-    def _definitions(self, cell_types: Any) -> naming.Definitions:
-        return [] if cell_types is None else naming.parse_definitions(cell_types, self._channels)
+    def _parsed(self, cell_types: Any) -> naming.CellTypes:
+        if cell_types is None:
+            return naming.CellTypes()
+        return naming.parse_definitions(cell_types, _channels(self._measured))
 
     def _warn_of_untestable(self) -> None:
         cut = [name for name, cutoffs in self.cutoffs_.items() if len(cutoffs)]
-        naming.warn_of_untestable(self.definitions_, cut)
+        naming.warn_of_untestable(self.cell_types_.definitions, cut)
 
     def _check_settings(self) -> None:
         sizes = {
@@ -343,6 +397,10 @@ class PopulationModel:
             raise InputError("Merging by phenotype sets the number of populations itself.")
         if not all(np.isfinite(given).all() for given in (self.cutoffs or {}).values()):
             raise InputError("Cutoffs must be finite numbers.")
+
+
+def _channels(markers: list[PanelMarker]) -> list[Channel]:
+    return [Channel(marker.channel, marker.name) for marker in markers]
 
 
 def _refuse_untransformed(cutoffs: Mapping[int, Array], panel: list[PanelMarker]) -> None:

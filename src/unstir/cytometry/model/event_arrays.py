@@ -1,11 +1,10 @@
-"""Events as Python programs hand them over: arrays, data frames, AnnData or a cohort."""
+"""Events as Python programs hand them over: arrays, data frames or AnnData."""
 
 from typing import Any
 
 import numpy as np
 
 from unstir.cytometry.cohort.panel import MOST_MARKERS
-from unstir.cytometry.cohort.pooling import Cohort
 from unstir.engine.arrays import Array, dense
 from unstir.errors import InputError, listing
 
@@ -15,8 +14,8 @@ def numbered(n: int) -> list[str]:
 
 
 def as_frame(X: Any) -> Any:
-    """A cohort's or an AnnData's events as a data frame; anything else as it is."""
-    return X.events() if isinstance(X, Cohort) else X.to_df() if hasattr(X, "to_df") else X
+    """An AnnData's events as a data frame; anything else as it is."""
+    return X.to_df() if hasattr(X, "to_df") else X
 
 
 def as_matrix(X: Any) -> tuple[Array, list[str]]:

@@ -1,19 +1,23 @@
 """A fitted model as versioned JSON."""
 
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from unstir.cytometry.cleanup.gates import GATED, Gate
+from unstir.cytometry.cohort.cleaning import Cleanup
 from unstir.cytometry.cohort.panel import MOST_MARKERS, PanelMarker
+from unstir.cytometry.cohort.pooling import Recipe
 from unstir.cytometry.fit.learning import Learned
 from unstir.cytometry.fit.markers import GRID_POINTS, Marker
+from unstir.cytometry.fit.pieces import Pieces
 from unstir.cytometry.fit.scaling import Scaling
 from unstir.cytometry.fit.tree import MergeTree
-from unstir.cytometry.model.naming import Definitions
+from unstir.cytometry.model.naming import CellTypes, lineage
 from unstir.cytometry.preprocessing.compensation import MODES
 from unstir.cytometry.preprocessing.transforms import Transform
 from unstir.engine.arrays import Array
@@ -21,20 +25,21 @@ from unstir.engine.clustering.mixture import Mixture
 from unstir.errors import InputError
 from unstir.io.files import reading
 
-FORMAT, VERSION = "unstir population model", 1
+FORMAT, VERSION = "unstir population model", 2
 _MOST_BYTES = 200 * 10**6  # the largest fit takes about 120 MB
+_SINCE_VERSION_1: dict[str, Any] = {"states": [], "cleanup": None, "parents": {}, "by_hand": {}}
 _LARGEST = 1e6  # on the model's scale, where a marker spans about 1
 
 
 class Stored(NamedTuple):
-    """The parts of a model. Field names, here and below, are the file's keys."""
+    """The parts of a model. The names of their fields are the file's keys."""
 
     settings: dict[str, Any]
-    panel: list[PanelMarker]
+    recipe: Recipe
     compensation: str | pd.DataFrame
     learned: Learned
     populations: Array
-    definitions: Definitions
+    cell_types: CellTypes
 
 
 def model_file(path: str | Path) -> Path:
@@ -43,6 +48,7 @@ def model_file(path: str | Path) -> Path:
 
 def write_model(path: Path, stored: Stored) -> None:
     content = {"format": FORMAT, "version": VERSION, **stored._asdict()}
+    content |= vars(content.pop("recipe")) | vars(content.pop("cell_types"))
     path.write_text(json.dumps(content, default=_plain) + "\n", encoding="utf-8")
 
 
@@ -56,32 +62,44 @@ def read_model(path: Path) -> Stored:
             raise InputError(f"{path} is not a model; give the model.json of 'unstir cluster'.")
         if content["version"] > VERSION:
             raise InputError(f"{path} comes from a later release of unstir; upgrade to read it.")
-        panel = [
-            PanelMarker(**{**marker, "transform": Transform(**marker["transform"])})
-            for marker in content["panel"]
-        ]
+        content = _SINCE_VERSION_1 | content if content["version"] == 1 else content
         learned, populations = _learned(content["learned"]), np.array(content["populations"], int)
-        definitions = [(str(name), dict(tests)) for name, tests in content["definitions"]]
         given = content["compensation"]
         compensation = given if isinstance(given, str) else pd.DataFrame(**given, dtype=float)
-        stored = Stored(content["settings"], panel, compensation, learned, populations, definitions)
+        stored = Stored(
+            content["settings"],
+            _recipe(content),
+            compensation,
+            learned,
+            populations,
+            _cell_types(content),
+        )
         # Refuse a damaged file now, rather than fail or mislabel later.
         with np.errstate(all="raise", under="ignore"):
-            checks = (_has_its_shapes, _has_sound_numbers, _has_sound_tree, _has_sound_reading)
+            checks = (
+                _has_its_shapes,
+                _has_sound_numbers,
+                _has_sound_tree,
+                _has_sound_reading,
+                _has_sound_pieces,
+            )
             if not all(check(stored) for check in checks):
                 raise ValueError("its parts do not fit together")
         return stored
 
 
 def _has_its_shapes(stored: Stored) -> bool:
-    learned, k, d = stored.learned, len(stored.populations), len(stored.panel)
+    learned, k, d = stored.learned, len(stored.populations), len(stored.recipe.panel)
     scaling, mixture = learned.scaling, learned.mixture
+    n_whole = learned.pieces.origins[-1] + 1 if learned.pieces else k
     by_shape = [
         ((d,), [scaling.centre, scaling.unit]),
         ((2, d), [scaling.limits, scaling.fences]),
-        ((k,), [stored.populations, learned.shares, mixture.weights]),
-        ((k, d), [learned.means, learned.variances, mixture.means]),
-        ((k, d, d), [mixture.covariances]),
+        ((k,), [stored.populations, learned.shares]),
+        ((k, d), [learned.means, learned.variances]),
+        ((n_whole,), [mixture.weights]),
+        ((n_whole, d), [mixture.means]),
+        ((n_whole, d, d), [mixture.covariances]),
         ((k - 1, 2), [learned.tree.pairs]),
         ((k - 1,), [learned.tree.separations]),
         ((learned.history.size,), [learned.history]),
@@ -127,8 +145,20 @@ def _has_sound_tree(stored: Stored) -> bool:
     )
 
 
+def _has_sound_pieces(stored: Stored) -> bool:
+    if not (pieces := stored.learned.pieces):
+        return True
+    return (
+        pieces.sides.shape == (len(stored.populations), len(pieces.columns))
+        and pieces.origins.shape == stored.populations.shape
+        and pieces.origins[0] == 0
+        and {*np.diff(pieces.origins)} <= {0, 1}
+        and set() < {*pieces.columns} <= {*range(len(stored.recipe.panel))}
+    )
+
+
 def _has_sound_reading(stored: Stored) -> bool:
-    panel, compensation = stored.panel, stored.compensation
+    panel, compensation = stored.recipe.panel + stored.recipe.states, stored.compensation
     if isinstance(compensation, str):
         is_known = compensation in MODES
     else:
@@ -147,13 +177,43 @@ def _plain(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else asdict(value)
 
 
+def _recipe(content: dict[str, Any]) -> Recipe:
+    panel, states = (
+        [PanelMarker(**{**m, "transform": Transform(**m["transform"])}) for m in content[part]]
+        for part in ("panel", "states")
+    )
+    if cleanup := content["cleanup"]:
+        gates = {key: [_gate(**gate) for gate in own] for key, own in cleanup["gates"].items()}
+        cleanup = replace(
+            Cleanup({}, str(cleanup["viability"])).moved(cleanup["chosen"]), gates=gates
+        )
+    return Recipe(panel, states, cleanup or None)
+
+
+def _gate(status: str, columns: list[int], title: str, limit: float, trend: list[float]) -> Gate:
+    is_sound = status in GATED and min(columns) >= 0 and len(trend) in (0, 2)
+    if not (is_sound and np.isfinite([limit, *trend]).all() and (not trend or len(columns) == 2)):
+        raise ValueError("a gate is damaged")
+    return Gate(status, [*map(int, columns)], str(title), limit, tuple(trend))
+
+
+def _cell_types(content: dict[str, Any]) -> CellTypes:
+    definitions = [(str(name), dict(tests)) for name, tests in content["definitions"]]
+    parents = {name: str(parent) for name, parent in content["parents"].items()}
+    if not {n for name in parents for n in lineage(name, parents)} <= dict(definitions).keys():
+        raise ValueError("a cell type's parent is missing")
+    return CellTypes(definitions, parents, {int(k): str(v) for k, v in content["by_hand"].items()})
+
+
 def _learned(content: dict[str, Any]) -> Learned:
+    pieces = content.pop("pieces", None)
     tree = _with_arrays(content.pop("tree"))
     return Learned(
         scaling=Scaling(**_with_arrays(content.pop("scaling"))),
         markers=[Marker(**_with_arrays(marker)) for marker in content.pop("markers")],
         mixture=Mixture(**_with_arrays(content.pop("mixture"))),
         tree=MergeTree(**{**tree, "pairs": tree["pairs"].astype(int).reshape(-1, 2)}),
+        pieces=Pieces(**{k: np.array(v, int) for k, v in pieces.items()}) if pieces else None,
         **_with_arrays(content),
     )
 

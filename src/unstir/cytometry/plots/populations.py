@@ -10,6 +10,7 @@ from matplotlib.patches import Patch
 
 from unstir.cytometry.cohort.pooling import Cohort
 from unstir.cytometry.model.estimator import PopulationModel
+from unstir.cytometry.plots.embedding import embed
 from unstir.cytometry.plots.layouts import dendrogram, label_offsets, population_places
 from unstir.cytometry.plots.short_names import short_names
 from unstir.cytometry.plots.tiles import Tiles
@@ -22,7 +23,7 @@ PLOTTED_EVENTS = 100_000
 _MOST_OVERLAID = _MOST_COLOURS = 20
 _GREYS = ["#bbbbbb", "#dddddd"]
 _MOST_NAMED_SAMPLES = 100
-_MOST_DOTS = 8000
+_MOST_DOTS, _EMBEDDED_EVENTS = 8000, 2500
 _COLOUR_MAP = "viridis"
 
 
@@ -141,14 +142,16 @@ def profiles(
     left, y = np.broadcast_arrays(np.arange(k)[:, None], np.arange(d))
     ends, low, high = (left + 0.9 * _relative(model, v) for v in (means, means - sds, means + sds))
     corners = [(left, y - 0.4), (ends, y - 0.4), (ends, y + 0.4), (left, y + 0.4)]
-    last = [cutoffs[-1] if len(cutoffs) else np.inf for cutoffs in model.cutoffs_.values()]
+    last = [
+        cutoffs[-1] if len(cutoffs) else np.inf for cutoffs in list(model.cutoffs_.values())[:d]
+    ]
     shades = np.where(means.to_numpy() > last, "#e69f00", "#9ecae1").ravel().tolist()
     ax.add_collection(PolyCollection(_paths(corners), facecolors=shades))
     ax.add_collection(LineCollection(_paths([(low, y), (high, y)]), colors="#333333", lw=0.8))
     ax.vlines(range(k), -0.5, d - 0.5, MUTED, lw=0.6)
     ax.set(xlim=(0, k), ylim=(d - 0.5, -0.5))
     names = np.array(population_names(model, 20))[chosen]
-    tilt: dict[str, Any] = {"rotation": 30, "ha": "left"} if model.definitions_ else {}
+    tilt: dict[str, Any] = {"rotation": 30, "ha": "left"} if model.cell_types_.all_names else {}
     ax.set_xticks(np.arange(k) + 0.3, names, size=9, **tilt)
     ax.set_yticks(range(d), short_names(model.markers_, 20), size=9)
     ax.xaxis.tick_top()
@@ -158,7 +161,7 @@ def profiles(
 
 
 def profiles_size(model: PopulationModel, n_populations: int) -> tuple[float, float]:
-    height = 0.6 + 0.7 * bool(model.definitions_) + 0.19 * len(model.markers_)
+    height = 0.6 + 0.7 * bool(model.cell_types_.all_names) + 0.19 * len(model.markers_)
     return min(2 + 0.9 * n_populations, 12), height
 
 
@@ -171,7 +174,8 @@ def scatter(model: PopulationModel, events: Any, x: str, y: str, ax: Axes | None
     ax = axes_or_new(ax, (4, 4))
     values = model.marker_values(events)
     values = values[:: len(values) // _MOST_DOTS + 1]
-    labels, columns = model.predict(values), [model.markers_.index(name) for name in (x, y)]
+    labels = model.classifier().labels(values).population
+    columns = [model.markers_.index(name) for name in (x, y)]
     for number, colour in enumerate(_palette(model.n_populations_)):  # the rare ones on top
         ax.plot(
             *values[labels == number][:, columns].T,
@@ -189,6 +193,37 @@ def scatter(model: PopulationModel, events: Any, x: str, y: str, ax: Axes | None
     names = np.array(short_names(model.markers_, 24))[columns]
     ax.set(xlim=(left, right), ylim=(bottom, top), xlabel=names[0], ylabel=names[1])
     ax.locator_params(nbins=4)
+    return ax
+
+
+def event_map(model: PopulationModel, events: Any, ax: Axes | None = None) -> Axes:
+    """An embedding of some events, coloured by population; for several samples, also by sample."""
+    events = model.suited(events).cells(PLOTTED_EVENTS) if isinstance(events, Cohort) else events
+    ax, values = axes_or_new(ax, (11, 5)), model.marker_values(events)
+    rows = np.arange(0, len(values), len(values) // _EMBEDDED_EVENTS + 1)
+    labels = model.classifier().labels(values[rows]).population
+    rows, labels = rows[labels >= 0], labels[labels >= 0]
+    ax.set_aspect("equal")
+    ax.set_axis_off()
+    if not len(rows):
+        return ax
+    places = embed(model.learned_.scaling.apply(values[rows]))
+    ax.scatter(
+        places[:, 0], places[:, 1], 5, np.array(_palette(model.n_populations_))[labels], lw=0
+    )
+    for number in np.unique(labels):
+        x, y = np.median(places[labels == number], axis=0)
+        ax.text(x, y, str(number), ha="center", va="center", size=9, weight="bold")
+    if getattr(getattr(events, "index", None), "name", None) == "sample":
+        codes, names = pd.factorize(events.index[rows])
+        if len(names) > 1:
+            order = np.random.default_rng(0).permutation(len(rows))  # no sample on top
+            x, y = places[order].T
+            ax.scatter(
+                x + 1.1 * np.ptp(x), y, 5, np.array(_palette(len(names)))[codes[order]], lw=0
+            )
+            shown = short_names(names[:_MOST_COLOURS], 20)
+            _legend(ax, shown, _palette(len(names)), loc="center left", bbox_to_anchor=(1, 0.5))
     return ax
 
 
@@ -223,7 +258,7 @@ def population_names(model: PopulationModel, longest: int = 32) -> list[str]:
 
 
 def _legend_columns(model: PopulationModel) -> int:
-    return 4 if model.definitions_ else 11
+    return 4 if model.cell_types_.all_names else 11
 
 
 def _palette(n: int) -> list[str]:
@@ -271,7 +306,7 @@ def _dot_sizes(model: PopulationModel) -> Array:
 
 
 def _scaled_samples(model: PopulationModel, events: Any) -> dict[str, Array]:
-    events = events.events(PLOTTED_EVENTS) if isinstance(events, Cohort) else events
+    events = model.suited(events).cells(PLOTTED_EVENTS) if isinstance(events, Cohort) else events
     scaled = model.learned_.scaling.apply(model.marker_values(events))
     if getattr(getattr(events, "index", None), "name", None) != "sample":
         return {"": scaled}

@@ -11,6 +11,7 @@ from unstir.engine.arrays import Array
 
 _USUAL_TOP, _USUAL_DECADES, _USUAL_WIDTH = 262144, 4.5, 0.5
 _TRANSFORMED_BELOW = 20  # no logicle or arcsinh scale reaches this
+MASS_COFACTOR, FLOW_COFACTOR = 5.0, 150.0  # the field's customs
 BRIGHT = 100.0  # an intensity that is safely above any transformed value
 _TABLE_STEPS, _TABLE_REACH = 256, 24  # steps per unit of arcsinh, and units each way
 

@@ -7,19 +7,46 @@ from functools import lru_cache
 
 from unstir.cytometry.reading.fcs import Channel
 
-_TIME = re.compile(r"(hdr-)?time\b.*|time_?(stamp|msw|lsw)", re.I)
+_TIME = re.compile(r"(hdr-|computed ?|elapsed ?)?time\b.*|time_?(stamp|msw|lsw|sec|s|ms)", re.I)
 _SCATTER = re.compile(
     r"(.*[^a-z])?[vbr]?(fsc|ssc)([^a-z].*|[ahw])?|(fs|ss)([^a-z].*)?|.*scatter.*", re.I
 )
 _BOOKKEEPING = re.compile(
-    r"hdr.*|(pulse)?width|(event|cell)length|center|offset|residual|doublet|beaddist|bcseparationdist"
-    r"|mahalanobisdist|(absolute)?(event|cell|object|image|file|sample|row)"
-    r"(number|num|no|id|index)?|index|id|unnamed0"
-    r"|(population|cluster|label|batch)(id|s)?|(umap|tsne)[12xy]",
+    r"hdr.*|(pulse|trigger|triggerpulse)?width|(event|cell)length|center|offset|residual|doublet"
+    r"|amplitude|beaddist|(bc)?separationdist|mahalanobisdist|index|id|unnamed0"
+    r"|(absolute|original|orig)?(event|cell|object|image|file|sample|row|well)s?"
+    r"(number|num|no|nr|id|index|count|counter)?|(original|orig)(id|index|row)|file(scattered|name)"
+    r"|(population|(meta)?cluster|label|batch|barcode|gate|flowsom)(id|s)?|(umap|tsne|optsne)[12xy]"
+    r"|bc\d+|barcode\d+|sort(ed|index|classifier)?|dropphase|tray[xy]",
 )
-_MASS_CONTROL = re.compile(r"dna|bead|bckg|background|cisplatin|viability|live.?dead|barcode", re.I)
-_MASS_CHANNEL = re.compile(r"\(?[A-Z][a-z]?\d{2,3}\)?D[id]|[A-Z][a-z]?\([\d.]+\)-Dual")
+_MASS_CONTROL = re.compile(
+    r"dna|intercalator|iridium|bead|(?<![a-z])eq\d?(?![a-z])|bckg|background|environ|barcode"
+    r"|(?<![a-z])(bc|mcb) ?\d*(?![a-z])",
+    re.I,
+)
+_BARCODED = re.compile(r"(cd45|b2m|cd298)(?![a-z\d.])", re.I)  # live cells are barcoded on these
+_VIABILITY = re.compile(
+    r"viab|live|dead|zombie|ghost|sytox|cisplatin|propidium|7.?aad|draq7|dapi"
+    r"|(?<![a-z])(l[/_ -]?d|fv[ds]|pi|vivid|aqua)(?![a-z]|\dk)",
+    re.I,
+)
+_MASS_SUFFIX = re.compile(r".*[\d)]D[id]|.*\)-?Dual")
+_METALS = {  # with their lightest and heaviest isotopes
+    "Y": (89, 89), "Rh": (103, 103), "Pd": (102, 110), "Cd": (106, 116), "In": (113, 115),
+    "Sn": (112, 124), "Te": (120, 130), "I": (127, 127), "Xe": (124, 136), "Cs": (133, 133),
+    "Ba": (130, 138), "La": (138, 139), "Ce": (136, 142), "Pr": (141, 141), "Nd": (142, 150),
+    "Sm": (144, 154), "Eu": (151, 153), "Gd": (152, 160), "Tb": (159, 159), "Dy": (156, 164),
+    "Ho": (165, 165), "Er": (162, 170), "Tm": (169, 169), "Yb": (168, 176), "Lu": (175, 176),
+    "Os": (184, 192), "Ir": (191, 193), "Pt": (190, 198), "Pb": (204, 208), "Bi": (209, 209),
+}  # fmt: skip
+_ISOTOPE = re.compile(
+    r"(?<![A-Za-z])([A-Z][a-z]?)\(?(\d{2,3}(?:\.\d+)?)(?!\d)"
+    r"|(?<![A-Za-z\d])(\d{2,3})([A-Z][a-z]?)(?![a-z])"
+)
 _ISOTOPE_ONLY = re.compile(r"\d{2,3}[A-Z][a-z]?|[A-Z][a-z]?\d{2,3}(D[id])?")
+_FORWARD = re.compile(
+    r"(?:fsc?|forward.?scatter)\d?(?:[-_. ]*(?:lin)?([ahw])(?:rea|eight|idth)?)?", re.I
+)
 _PULSE = re.compile(r"[-_. ]((?:log|lin)?[ahw]|log|lin)$", re.I)
 _COMPENSATED = re.compile(r"^(?:FJ)?Comp[-_ ](.+)$|^<(.+)>$", re.I)
 
@@ -31,7 +58,46 @@ def spelling(name: str) -> str:
 
 
 def is_mass(channels: Sequence[Channel]) -> bool:
-    return any(_MASS_CHANNEL.fullmatch(channel.name) for channel in channels)
+    """By the instrument's own suffixes, or by the isotopes that most markers are named with."""
+    if any(_MASS_SUFFIX.fullmatch(channel.name) for channel in channels):
+        return True
+    named = [bool(isotope(channel)) for channel in channels if role(channel) == "marker"]
+    return sum(named) > max(len(named) / 2, 1)
+
+
+@lru_cache(1 << 12)
+def isotope(channel: Channel) -> str:
+    """Such as "Er170", from the name or the label; "" for none."""
+    for found in _ISOTOPE.finditer(f"{channel.name} {channel.label}"):
+        metal, mass = found[1] or found[4], round(float(found[2] or found[3]))
+        if metal in _METALS and _METALS[metal][0] <= mass <= _METALS[metal][1]:
+            return f"{metal}{mass}"
+    return ""
+
+
+def is_viability(channel: Channel) -> bool:
+    """A detector that is called after a dye, such as 7-AAD-A, may well hold an antibody."""
+    text = channel.label or channel.name
+    if _PULSE.search(text) and not re.search("viab|live|dead", text, re.I):
+        return False
+    return bool(_VIABILITY.search(text)) and not re.search(r"CD\d", text)
+
+
+def dna_channels(channels: Sequence[Channel]) -> list[int]:
+    """Those of the iridium intercalator, the lighter isotope first."""
+    return sorted(
+        (j for j, c in enumerate(channels) if "Ir" in isotope(c)),
+        key=lambda j: isotope(channels[j]),
+    )
+
+
+def forward_scatter(channels: Sequence[Channel], pulse: str) -> int | None:
+    """The column of its area ("A"), height ("H") or width ("W")."""
+    for j, channel in enumerate(channels):
+        found = _FORWARD.fullmatch(re.sub(r"(?i)[ _](lin|int)\b", "", channel.name))
+        if found and (found[1] or "A").upper() == pulse:
+            return j
+    return None
 
 
 def is_compensated(channel: Channel) -> bool:
@@ -57,10 +123,14 @@ def reasons_to_leave_out(channels: Sequence[Channel]) -> list[str]:
 @lru_cache(64)
 def _reasons(channels: tuple[Channel, ...]) -> list[str]:
     reasons = [role(channel).replace("marker", "") for channel in channels]
+    for j, channel in enumerate(channels):
+        reasons[j] = reasons[j] or "viability" * is_viability(channel)
     if is_mass(channels):
         stained = [bool(_antibody(channel)) for channel in channels]
         for j, channel in enumerate(channels):
-            if _MASS_CONTROL.search(channel.label):
+            if _is_barcode(channel, channels):
+                reasons[j] = reasons[j] or "barcode"
+            elif _MASS_CONTROL.search(channel.label or channel.name) or "Ir" in isotope(channel):
                 reasons[j] = reasons[j] or "bookkeeping"
             elif sum(stained) > 1 and not stained[j]:
                 reasons[j] = reasons[j] or "no antibody"
@@ -107,6 +177,16 @@ def _runs_of_words(label: str) -> set[str]:
 def _antibody(channel: Channel) -> str:
     is_empty = channel.label == channel.name or _ISOTOPE_ONLY.fullmatch(channel.label)
     return "" if is_empty else channel.label
+
+
+def _is_barcode(channel: Channel, channels: Sequence[Channel]) -> bool:
+    """Palladium, unless it carries an antibody of its own; or one antibody on many metals."""
+    if found := _BARCODED.search(channel.label):
+        alike = [c for c in channels if (f := _BARCODED.search(c.label)) and f[0] == found[0]]
+        return len(alike) > 2
+    return isotope(channel).startswith("Pd") and not re.search(
+        r"CD\d", channel.label + channel.name
+    )
 
 
 def _preference(channel: Channel) -> tuple[bool, ...]:

@@ -1,0 +1,1 @@
+"""Which events are single live cells."""
