@@ -72,7 +72,8 @@ class Abundance:
     def sets(self) -> list[list[str]]:
         """The samples in sets that share most of their populations, the largest set first."""
         shares = self.percentages[self.counts.sum(axis=1) >= 10 * _FEWEST_TO_JUDGE] / 100
-        sums, sets = np.empty((0, shares.shape[1])), []
+        sums = np.empty((0, shares.shape[1]))
+        sets: list[list[str]] = []
         for name, own in zip(shares.index, shares.to_numpy(), strict=True):
             # A population is shared if it is there at all, so that abundance alone parts none.
             means = sums / sums.sum(axis=1, keepdims=True)

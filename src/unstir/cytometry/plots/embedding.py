@@ -28,4 +28,4 @@ def embed(points: Array) -> Array:
             squares = gaps.real**2 + gaps.imag**2
             pushes = gaps / ((0.1 + squares) * (1 + squares))
             places += rate * (pulls.sum(axis=0) - back[0] - 1j * back[1] + pushes.sum(axis=0)) / 3
-    return np.c_[places.real, places.imag]
+    return np.column_stack([places.real, places.imag])
