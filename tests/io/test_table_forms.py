@@ -174,6 +174,13 @@ def test_what_a_column_holds_does_not_decide_what_it_is(save):
             assert_same(read(save(table, index=False)), table)
 
 
+def test_a_scale_behind_any_name_is_a_header(save):
+    spectra = TABLE.set_axis([*map(str, range(400, 412, 2))], axis=1).rename_axis("wine")
+    assert_same(read_measurements(save(spectra)), spectra, NAMES)
+    with pytest.raises(InputError, match="--header or --no-header"):
+        read_measurements(save("a,1,2,3,4,5\nb,2,4,6,8,10\nc,1,1,1,1,1\n"))
+
+
 def test_a_first_row_of_numbers_may_need_the_option(save):
     decays = pd.DataFrame(np.outer(TABLE["CD3"], 0.9 ** np.arange(9)), NAMES)
     np.testing.assert_allclose(read_measurements(save(decays, header=False)), decays)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from unstir.engine.arrays import Array
 from unstir.errors import InputError
 from unstir.io.limits import MOST_COLUMNS
 from unstir.io.tables.words import MISSING, are_text, cleaned, heads_names, is_word, looks_numeric
@@ -192,6 +193,8 @@ class _Shape:
             return True  # R's header, padded
         if is_word(corner):  # S0 is a row like S1
             is_unclear = re.sub(r"\d+", "0", corner) != re.sub(r"\d+", "0", below)
+            if is_unclear and _is_scale(top.cells[1:]) and not _run_one_way(rows[0][1:]):
+                return True  # as pandas writes a named index beside numbered columns
         else:
             is_unclear = not corner or _run_one_way(list(filter(looks_numeric, top.cells)))
         if is_unclear:
@@ -202,12 +205,21 @@ class _Shape:
         return False
 
 
-def _run_one_way(cells: list[str]) -> bool:
+def _steps(cells: list[str]) -> Array:
     with suppress(ValueError):
-        steps = np.diff([float(cell.replace(",", ".")) for cell in cells])
-        is_telling = len(cells) >= _FEWEST_ORDERED or (len(cells) > 2 and np.ptp(steps) == 0)
-        return bool(is_telling and ((steps > 0).all() or (steps < 0).all()))
-    return False
+        return np.diff([float(cell.replace(",", ".")) for cell in cells])
+    return np.zeros(0)
+
+
+def _is_scale(cells: list[str], fewest: int = _FEWEST_ORDERED) -> bool:
+    steps = _steps(cells)
+    return len(steps) + 1 >= fewest and bool(np.ptp(steps) < 1e-6 * abs(steps[0]))
+
+
+def _run_one_way(cells: list[str]) -> bool:
+    steps = _steps(cells)
+    is_ordered = len(steps) + 1 >= _FEWEST_ORDERED and ((steps > 0).all() or (steps < 0).all())
+    return bool(is_ordered) or _is_scale(cells, 3)
 
 
 def _head(text: str, delimiter: str) -> list[_Line]:
