@@ -49,6 +49,8 @@ class SlideModel:
         `typical_depth`.
     selects
         If not, the estimate is that of maximum likelihood, and the prior serves its uncertainty.
+    gene_weights : (n_genes,) or None
+        How much each gene counts in the likelihood, from 0 to 1.
     """
 
     profiles: Array
@@ -63,6 +65,11 @@ class SlideModel:
     selects: bool = True
     max_types: int | None = None
     guess: Callable[[Array], Array] | None = None  # from counts to a start of the first fit
+    gene_weights: Array | None = None
+
+    def _weights(self, used: Array | None) -> Array:
+        given = np.ones(self.profiles.shape[1]) if self.gene_weights is None else self.gene_weights
+        return np.asarray(given if used is None else given * used, np.float32)
 
     def first_fit(
         self, counts: Array, tolerance: float = _ROUGH, used: Array | None = None
@@ -73,16 +80,18 @@ class SlideModel:
             self.profiles.astype(np.float32),
             self.family,
             depth=counts.sum(axis=1),
-            entry_weights=used,
+            entry_weights=self._weights(used),
             subset=BestSubset(0.0, self.max_types) if self.max_types else None,
             start=self.guess(counts) if self.guess else None,
             tolerance=tolerance,
         )
 
-    def evidence(self, counts: Array, shares: Array, used: Array | float = 1.0) -> Evidence:
-        return evidence_of(
-            counts, shares, self.profiles, self.directions, self.average, self.dispersion, used
+    def evidence(self, counts: Array, shares: Array, used: Array | None = None) -> Evidence:
+        weights = self._weights(used)
+        found = evidence_of(
+            counts, shares, self.profiles, self.directions, self.average, self.dispersion, weights
         )
+        return found._replace(misfit=found.misfit / weights.mean())
 
     def cells_expected(self, depth: Array) -> Array:
         relative = np.clip(depth / self.typical_depth, 0.3, 3)
