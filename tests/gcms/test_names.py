@@ -49,13 +49,14 @@ def test_synonyms_are_no_rivals(names, key):
 
 
 def test_a_fair_match_is_believed_more_where_the_library_suits_the_samples():
-    fair, library = blurred(SPECTRA[:1], 1.1), library_of(SPECTRA)
+    fair, library = blurred(SPECTRA[:1], 0.9), library_of(SPECTRA)
     suited, unsuited = (
         matches(pd.concat([fair, blurred(SPECTRA[1:], spread)]), library).iloc[0]
-        for spread in (0.1, 2)
+        for spread in (0.1, 2.5)
     )
     assert suited["score"] == unsuited["score"]
-    assert (suited["match"], unsuited["match"]) == ("compound 1", "like compound 1")
+    assert suited["match"] == "compound 1"
+    assert unsuited["probability"] < suited["probability"] - 0.05
 
 
 def test_a_least_score_decides_in_place_of_the_probability():
@@ -71,3 +72,10 @@ def test_another_instruments_bias_by_mass_costs_little():
     library = library_of(SPECTRA)
     found = matches(SPECTRA * SPECTRA.columns.to_numpy() ** -1.5, library)
     assert found["match"].tolist() == SPECTRA.index.tolist()
+
+
+def test_a_likeness_by_chance_is_no_match():
+    family = blurred(SPECTRA.iloc[[0] * 80], 1.2).reset_index(drop=True)
+    found = matches(family[:40], library_of(family[40:], [f"entry {k}" for k in range(40)]))
+    assert (found["score"] > 0.75).mean() > 0.8
+    assert (found["match"] == "no match").mean() > 0.8

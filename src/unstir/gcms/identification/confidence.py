@@ -20,6 +20,7 @@ _SHARPNESS = 4.0  # the log odds between two candidates, for each unit of closen
 _USUAL_SHARE = 0.66  # of the plausible matches in those searches that were among the candidates
 _PLAUSIBLE = 0.7  # the score from which a compound has a say in that share; noise has none
 _USUAL_WEIGHT = 10  # compounds that the usual share counts for, so that a few cannot move it far
+_MOST_SHIFT = 0.5  # where most matches are excellent, a fair one is hardly likelier for that
 _INDEX_ODDS = 8.0  # a look-alike's index is taken to scatter this many times as far as a true one
 _HANDEDNESS = re.compile(r"^(?:(?:dl|[dl]|\((?:[rs]|rs|[-+±/]+)\))-)+")
 _INCHIKEY = r"[A-Z]{14}-[A-Z]{10}-[A-Z]"
@@ -92,4 +93,4 @@ def _shift(odds: Array) -> float:
         found = expit(odds + shift).sum() + _USUAL_WEIGHT * _USUAL_SHARE
         return float(found / (len(odds) + _USUAL_WEIGHT) - expit(logit(_USUAL_SHARE) + shift))
 
-    return float(brentq(excess, -30, 30))
+    return min(float(brentq(excess, -30, 30)), _MOST_SHIFT)

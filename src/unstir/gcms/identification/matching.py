@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 NO_MATCH = "no match"
 LIKE = "like "
-_LIKELY = 0.8  # the probability that gives a name; lower ones name over a tenth of absent compounds
+_LIKELY = 0.7  # the probability that gives a name; about a tenth of absent compounds reach it
 INDEX_TOLERANCE = 20.0  # laboratories' indices on like columns differ by about this much
 _ALIKE = 0.75  # below this score, spectra share little more than their commonest ions
 _POSSIBLE = 0.25  # the candidates' joint probability below which a likeness is one of chance
