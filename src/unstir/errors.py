@@ -7,7 +7,7 @@ from importlib.util import find_spec
 
 log = logging.getLogger(__name__)
 
-_EXTRAS = {"cvae": ("jax", "optax"), "dask": ("dask", "distributed")}
+_EXTRAS = {"cvae": ("jax", "optax"), "dask": ("dask", "distributed"), "rds": ("rdata",)}
 
 
 class InputError(ValueError):

@@ -78,10 +78,10 @@ def test_work_done_without_a_slide_is_not_resumed_with_it(
     command = "deconvolve", "a.h5ad", "b.h5ad", "--reference", "cells.h5ad", "--labels", "cell_type"
     run_command(*command, "-o", "whole")
 
-    def locked(source, layer):
+    def locked(source, *options):
         if source.name == "a.h5ad":
             raise InputError("It is locked.")
-        return load_slide(source, layer)
+        return load_slide(source, *options)
 
     interrupt_after(1)
     with monkeypatch.context() as patch:

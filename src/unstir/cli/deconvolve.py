@@ -5,14 +5,26 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from unstir.cli.options import Output, Quiet, Scheduler, Seed, Sheet, Threads
+from unstir.cli.options import (
+    Decimal,
+    Header,
+    Ignore,
+    Output,
+    Quiet,
+    RowNames,
+    Scheduler,
+    Seed,
+    Sheet,
+    SkipRows,
+    Threads,
+)
 
 if TYPE_CHECKING:
     from unstir.io.output import OutputFolder
 
 Slides = Annotated[
     list[Path],
-    typer.Argument(help="Raw counts: .h5ad, .zarr, Space Ranger folders or .h5, or tables."),
+    typer.Argument(help="Raw counts: .h5ad, .zarr, .rds, 10x folders or .h5, or tables."),
 ]
 
 
@@ -64,6 +76,11 @@ def deconvolve(
     discover: Annotated[bool, typer.Option(help="Add types that the reference lacks.")] = False,
     samples: Sheet = None,
     seed: Seed = 0,
+    header: Header = None,
+    row_names: RowNames = None,
+    skip_rows: SkipRows = None,
+    ignore: Ignore = None,
+    decimal: Decimal = None,
     threads: Threads = None,
     scheduler: Scheduler = None,
     quiet: Quiet = False,
@@ -89,17 +106,24 @@ def deconvolve(
         "seed": seed,
     }
     arguments: dict[str, Any] = {**files, **named, **settings}
+    table: dict[str, Any] = {
+        "header": header,
+        "row_names": row_names,
+        "skip_rows": skip_rows,
+        "ignore": ignore,
+        "decimal": decimal,
+    }
     with running(
         "deconvolve",
         output,
         writes=FILES,
         inputs={**files, "coords": coords, **{k: Path(text) for k, text in named.items() if text}},
-        settings={**settings, "genes": genes},
+        settings={**settings, "genes": genes, **table},
         threads=threads,
         quiet=quiet,
         scheduler=scheduler,
     ) as job:
-        job.publish(api.deconvolve(coordinates=coords, **arguments))
+        job.publish(api.deconvolve(coordinates=coords, **arguments, **table))
 
 
 def write_demo(folder: "OutputFolder", seed: int) -> None:

@@ -7,11 +7,16 @@ import typer
 from unstir.cli.options import (
     Coords,
     CountedSlides,
+    Decimal,
     Genes,
+    Header,
+    Ignore,
     Key,
     Output,
     Proportions,
     Quiet,
+    RowNames,
+    SkipRows,
     Threads,
 )
 
@@ -28,6 +33,11 @@ def impute(
     ] = None,
     fill_holes: Annotated[int, typer.Option(min=0, help="Fill holes of this many spots.")] = 1,
     key: Key = None,
+    header: Header = None,
+    row_names: RowNames = None,
+    skip_rows: SkipRows = None,
+    ignore: Ignore = None,
+    decimal: Decimal = None,
     threads: Threads = None,
     quiet: Quiet = False,
 ) -> None:
@@ -43,13 +53,20 @@ def impute(
         "fill_holes": fill_holes,
         "key": key,
     }
+    table: dict[str, Any] = {
+        "header": header,
+        "row_names": row_names,
+        "skip_rows": skip_rows,
+        "ignore": ignore,
+        "decimal": decimal,
+    }
     with running(
         "impute",
         output,
         writes=["points.csv", "proportions.csv"],
         inputs={"proportions": proportions, "coords": coords, "slide": slides},
-        settings=settings,
+        settings=settings | table,
         threads=threads,
         quiet=quiet,
     ) as job:
-        job.publish(imputation.impute(proportions, slides, coordinates=coords, **settings))
+        job.publish(imputation.impute(proportions, slides, coordinates=coords, **settings, **table))

@@ -1,10 +1,23 @@
 """`unstir niches`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from unstir.cli.options import Coords, Key, Output, Proportions, Quiet, Seed, Threads
+from unstir.cli.options import (
+    Coords,
+    Decimal,
+    Header,
+    Ignore,
+    Key,
+    Output,
+    Proportions,
+    Quiet,
+    RowNames,
+    Seed,
+    SkipRows,
+    Threads,
+)
 
 
 def niches(
@@ -14,6 +27,11 @@ def niches(
     number: Annotated[int | None, typer.Option(help="Number of niches. [default: chosen]")] = None,
     seed: Seed = 0,
     key: Key = None,
+    header: Header = None,
+    row_names: RowNames = None,
+    skip_rows: SkipRows = None,
+    ignore: Ignore = None,
+    decimal: Decimal = None,
     threads: Threads = None,
     quiet: Quiet = False,
 ) -> None:
@@ -21,15 +39,24 @@ def niches(
     from unstir.cli.job import running
     from unstir.spatial.downstream.niches import find_niches
 
+    table: dict[str, Any] = {
+        "header": header,
+        "row_names": row_names,
+        "skip_rows": skip_rows,
+        "ignore": ignore,
+        "decimal": decimal,
+    }
     with running(
         "niches",
         output,
         writes=["niches.csv", "make_up.csv", "together.csv"],
         inputs={"proportions": proportions, "coords": coords},
-        settings={"number": number, "seed": seed, "key": key},
+        settings={"number": number, "seed": seed, "key": key, **table},
         threads=threads,
         quiet=quiet,
     ) as job:
         job.publish(
-            find_niches(proportions, coordinates=coords, n_niches=number, seed=seed, key=key)
+            find_niches(
+                proportions, coordinates=coords, n_niches=number, seed=seed, key=key, **table
+            )
         )

@@ -45,7 +45,11 @@ def read_bytes(path: Path) -> bytes:
     with reading(path, "a file"):
         size = path.stat().st_size
         check_size(path, size, size)
-        stored = path.read_bytes()
+        return unpacked(path.read_bytes(), path)
+
+
+def unpacked(stored: bytes, path: Path) -> bytes:
+    with reading(path, "a file"):
         packed = io.BytesIO(stored)
         with xopen(packed, "rb", threads=0) as stream:
             if stream is packed:

@@ -26,6 +26,8 @@ _FIXED_NAMES = {
     "data.ms",
     "binned_outputs",
     "segmented_outputs",
+    "cell_feature_matrix",
+    "cell_feature_matrix.h5",
     *(f"square_{size:03}um" for size in range(2, 101, 2)),
     *(
         f"{matrix}_matrix{suffix}"

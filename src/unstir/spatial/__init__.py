@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any
 
-from unstir.spatial.api import deconvolve
+from unstir.spatial.api import deconvolve, read_slide
 from unstir.spatial.downstream.expression import expression_by_type
 from unstir.spatial.downstream.imputation import Imputation, impute
 from unstir.spatial.downstream.niches import Niches, find_niches
@@ -18,6 +18,7 @@ __all__ = [
     "expression_by_type",
     "find_niches",
     "impute",
+    "read_slide",
     "simulate",
 ]
 

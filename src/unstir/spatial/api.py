@@ -3,19 +3,23 @@
 import os
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
+from pathlib import Path
+from typing import Any, Unpack
 
 from unstir.engine.parallel.blocks import use_threads
 from unstir.errors import InputError
 from unstir.io.samples import Samples, Sheet
+from unstir.io.tables import TableOptions
 from unstir.results import recorded, stage
 from unstir.spatial.data.counts import Counts
 from unstir.spatial.data.reference import Reference
 from unstir.spatial.data.settings import Settings
 from unstir.spatial.data.spots import Spots
 from unstir.spatial.fit.panel import choose_panel
+from unstir.spatial.output.into_anndata import as_anndata
 from unstir.spatial.pipeline import run_pipeline
 from unstir.spatial.reading.cohort import cohort_samples, is_cohort, join_slides, slide_samples
+from unstir.spatial.reading.formats.spatialdata import table_in
 from unstir.spatial.reading.inputs import (
     cells_per_spot,
     inside_tissue,
@@ -23,7 +27,8 @@ from unstir.spatial.reading.inputs import (
     matched,
     with_layout,
 )
-from unstir.spatial.reading.references import load_reference
+from unstir.spatial.reading.layout_checks import check_order, told_apart
+from unstir.spatial.reading.references import load_reference, with_plain_profiles
 from unstir.spatial.reading.side_tables import gene_list
 from unstir.spatial.result import Deconvolution
 
@@ -51,6 +56,7 @@ def deconvolve(
     discover: bool = False,
     seed: int = 0,
     key_added: str = "proportions",
+    **table: Unpack[TableOptions],
 ) -> Deconvolution:
     """Estimate the share of each cell type in each spot.
 
@@ -93,6 +99,8 @@ def deconvolve(
         Picks the samples of spots and cells.
     key_added
         An AnnData slide gains `obsm[key_added]`, a DataFrame, and more under that prefix.
+    **table
+        `header`, `row_names`, `skip_rows`, `ignore` and `decimal`, for a slide that is a table.
 
     Returns
     -------
@@ -113,21 +121,48 @@ def deconvolve(
                 coordinates=coordinates,
                 adjacency=adjacency,
                 sections=sections,
+                **table,
             )
-            n_cells = None if cell_counts is None else cells_per_spot(spots, cell_counts)
+            n_cells = (
+                None
+                if cell_counts is None
+                else cells_per_spot(spots, cell_counts, table.get("decimal"))
+            )
         with stage("fit"):
             result = replace(fit_slide(counts, spots, cells, settings), samples=slides)
+    check_order(spots, result.proportions.to_numpy())
     if n_cells is not None:
         result = replace(result, cell_counts=result.proportions * n_cells)
     if slides.left_out:
         result.chosen["slides_left_out"] = list(slides.left_out)
-    if hasattr(slide, "obs_names"):
-        result.store(slide, key_added)
-    elif is_cohort(slide):
-        for name, source in slides.sources.items():
-            if hasattr(source, "obs_names"):
-                result.store(source, key_added, sample=name)
+    for name, source in slides.sources.items() if is_cohort(slide) else [(None, slide)]:
+        if not isinstance(source, Path) and hasattr(data := table_in(source), "obs_names"):
+            result.store(data, key_added, sample=name)
     return result
+
+
+def read_slide(source: Any, *, layer: str | None = None, **table: Unpack[TableOptions]) -> Any:
+    """Read a slide, several slides or a reference into memory, as `deconvolve` sees them.
+
+    Parameters
+    ----------
+    source : path, or a list or dict of them
+        Any form of slide that `deconvolve` takes.
+    layer
+        The layer or assay with the raw counts; by default they are looked for.
+    **table
+        `header`, `row_names`, `skip_rows`, `ignore` and `decimal`, for a table.
+
+    Returns
+    -------
+    AnnData
+        The counts, sparse, with the spots' columns in `obs` and other names of the genes in
+        `var`. It has `obsm["spatial"]` if the positions are known, and `obs["section"]` if it
+        joins several slides.
+    """
+    with use_threads():
+        _, counts, spots, _ = read_inputs(source, layer=layer, **table)
+        return as_anndata(counts, spots)
 
 
 def read_inputs(
@@ -143,6 +178,7 @@ def read_inputs(
     coordinates: Any = None,
     adjacency: Any = None,
     sections: Any = None,
+    **table: Unpack[TableOptions],
 ) -> tuple[Samples, Counts, Spots, Reference | None]:
     """Everything read, with spots and cells as rows, and on the genes that both sides have."""
     if reference is None and any(x is not None for x in (labels, reference_batch, type_groups)):
@@ -151,18 +187,20 @@ def read_inputs(
     if is_cohort(slide):
         slides = cohort_samples(slide, samples)
     else:
-        counts, spots = load_slide(slide, layer, with_positions=coordinates is None)
+        counts, spots = load_slide(slide, layer, table, with_positions=coordinates is None)
     cells = None
     if reference is not None:
-        cells = load_reference(reference, labels, label_column, reference_batch, type_groups)
+        cells = load_reference(reference, labels, label_column, reference_batch, type_groups, table)
     if is_cohort(slide):
         slides, counts, spots = join_slides(
-            slides, lambda _, own: matched(own, Spots(own.rows), cells)[0], layer
+            slides, lambda _, own: matched(own, Spots(own.rows), cells)[0], layer, table
         )
     counts, spots, cells = matched(counts, spots, cells)
-    spots = with_layout(spots, coordinates, adjacency, sections)
+    spots = with_layout(spots, coordinates, adjacency, sections, table.get("decimal"))
     if not is_cohort(slide):
+        spots = told_apart(spots) if sections is None else spots
         slides = slide_samples(slide, spots.sections, samples)
+    cells = cells and with_plain_profiles(cells, counts)
     return slides, inside_tissue(counts, spots), spots, cells
 
 

@@ -36,6 +36,9 @@ class Counts:
         The genes in use, and each column's place among them; `n_genes` if it is not used.
     may_be_transposed
         A plain table may be the other way round, until its genes are matched.
+    is_estimated
+        Whether it has fractions, as after a correction for ambient RNA. Rows are then rounded as
+        they are read, up or down at random but by their names, which keeps every mean.
     """
 
     source: str
@@ -45,6 +48,7 @@ class Counts:
     genes: pd.Index
     gene_of: Array
     may_be_transposed: bool = False
+    is_estimated: bool = False
     ignored: Array | None = None  # rows that read as zeros
     column_totals: Array | None = None  # if already known
 
@@ -111,12 +115,19 @@ class Counts:
             groups = np.where(self.ignored[rows], -1, groups)
         out = np.zeros((n_groups, self.n_genes + 1), np.float32)
         targets = kernel_ready(groups, np.int64), kernel_ready(self.gene_of, np.uint32)
-        if (bad := _add_rows(_flat(block), *targets, out)) >= 0:
+        if (bad := _add_rows(_flat(block), *targets, self.is_estimated, out)) >= 0:
             raise _not_counts(self, rows.start + bad, block[[bad]])
         return out[:, :-1]
 
     def dense(self, rows: slice, block: Matrix) -> Array:
-        return self.sums(rows, block, np.arange(block.shape[0]), block.shape[0])
+        return self._whole(self.sums(rows, block, np.arange(block.shape[0]), block.shape[0]), rows)
+
+    def _whole(self, values: Array, rows: slice | Array) -> Array:
+        if not self.is_estimated:
+            return values
+        by_row, by_gene = (_hashes(names, 0) / 2.0**64 for names in (self.rows[rows], self.genes))
+        whole = np.floor(values)
+        return np.asarray(whole + (values - whole > (by_row[:, None] + by_gene) % 1))
 
     def totals(self, groups: Array, n_groups: int) -> Array:
         """Sums over all rows of each group, (n_groups, n_genes)."""
@@ -155,7 +166,7 @@ class Counts:
             return self.sums(rows, row_block(self.matrix, rows), groups, int(wanted.sum()))
 
         taken = np.concatenate(map_blocks(pick, len(is_chosen), _BLOCK_ROWS))
-        return taken[np.argsort(np.argsort(chosen))]
+        return self._whole(taken[np.argsort(np.argsort(chosen))], chosen)
 
 
 def row_block(matrix: Any, rows: slice) -> Matrix:
@@ -198,7 +209,9 @@ def _flat(block: Matrix) -> _Flat:
 
 
 @lean_kernel
-def _add_rows(block: _Flat, row_target: Array, column_target: Array, out: Array) -> int:
+def _add_rows(
+    block: _Flat, row_target: Array, column_target: Array, allows_fractions: bool, out: Array
+) -> int:
     """Add each entry to out[row_target, column_target], unless its row's target is negative.
 
     Returns the first of those rows with a value that is no count or a column out of range, or -1.
@@ -211,7 +224,8 @@ def _add_rows(block: _Flat, row_target: Array, column_target: Array, out: Array)
         target, valid = out[row_target[i]], True
         for j in range(len(values)):
             value = values[j]
-            valid &= (value >= 0) & (value <= _LARGEST_COUNT) & (value == np.floor(value))
+            valid &= (value >= 0) & (value <= _LARGEST_COUNT)
+            valid &= allows_fractions | (value == np.floor(value))
         for j in range(len(columns)):
             valid &= (columns[j] >= 0) & (columns[j] < len(column_target))
         if not valid:
@@ -227,21 +241,25 @@ def _add_rows(block: _Flat, row_target: Array, column_target: Array, out: Array)
 
 def shuffled(names: pd.Index, seed: int) -> Array:
     """A random order that follows the names, so that a sample ignores the order of the rows."""
+    return np.asarray(np.argsort(_hashes(names, seed), kind="stable"))
+
+
+def _hashes(names: pd.Index, seed: int) -> Array:
     key = f"{seed % 10**16:016d}"
-    hashes = pd.util.hash_array(names.to_numpy(object), hash_key=key, categorize=False)
-    return np.asarray(np.argsort(hashes, kind="stable"))
+    return np.asarray(pd.util.hash_array(names.to_numpy(object), hash_key=key, categorize=False))
 
 
 def _not_counts(counts: Counts, row: int, line: Matrix) -> InputError:
     values, columns, _ = _flat(line)
-    if are_counts(values).all():
+    is_fine = are_counts(np.floor(values) if counts.is_estimated else values)
+    if is_fine.all():
         return InputError(f"{counts.source} is damaged: its matrix points outside its genes.")
-    place = are_counts(values).argmin()
+    place = is_fine.argmin()
     gene = counts.gene_names[0][columns[place] if len(columns) else place]
     where = f"{counts.source}: {counts.rows[row]!r}, gene {gene!r}"
     if np.isnan(values[place]):
         return InputError(f"{where} has no value; write 0 where nothing was counted.")
     return InputError(
         f"{where} holds {values[place]:.4g}, which is no count; give raw counts, not logged, "
-        "normalised or scaled values (round counts that were estimated)."
+        "normalised or scaled values."
     )

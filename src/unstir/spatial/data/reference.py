@@ -89,20 +89,8 @@ def _profiles(counts: Counts, type_of: Array) -> Array:
     if len(values) > 60 and (values == np.rint(values)).all():
         raise InputError(f"{counts.source} holds cells; give their cell types with --labels.")
     means = np.zeros((len(type_of), counts.n_genes + 1))
-    np.add.at(means, (type_of[:, None], counts.gene_of), _unlogged(values, counts.source))
+    np.add.at(means, (type_of[:, None], counts.gene_of), values)
     return means[:, :-1]
-
-
-def _unlogged(profiles: Array, source: str) -> Array:
-    """Logged counts per million or the like show themselves: undone, each sums to that number."""
-    if profiles.max() < 30:
-        for base in (np.e, 2, 10):
-            undone = base**profiles - 1
-            powers = np.log10(undone.sum(axis=1) + 1)
-            if powers[0] > 3 and np.abs(powers - np.rint(powers[0])).max() < 0.005:
-                log.warning("%s holds logarithms of normalised counts; they were undone.", source)
-                return np.asarray(undone)
-    return profiles
 
 
 def check_types(reference: TypeMeans, source: str) -> None:

@@ -1,5 +1,6 @@
 """A slide's spots: their names, where they are, and which sample each belongs to."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,6 +10,8 @@ import pandas as pd
 from unstir.engine.arrays import Array, Matrix
 from unstir.io.samples import Samples
 from unstir.results import BySample
+
+TILE = "fov "  # starts the name of a section that is only a field of view within its sample
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,8 @@ class Spots:
     adjacency : (n_spots, n_spots), sparse
     annotations
         Other columns that came with the spots.
+    in_row_order
+        If the positions came without names: their table's name, or "" for an array.
     """
 
     names: pd.Index
@@ -30,12 +35,21 @@ class Spots:
     sections: Array | None = None
     adjacency: Matrix | None = None
     annotations: pd.DataFrame = field(default_factory=pd.DataFrame)
+    in_row_order: str | None = None
 
 
 def samples_in(source: Any = None, sections: Array | None = None, name: str = "slide") -> Samples:
     """The samples of one slide: its sections, or else itself."""
-    names = [name] if sections is None else [*map(str, pd.unique(sections))]
+    names = [name] if sections is None else [x or name for x in _less_tiles(sections).categories]
     return Samples(dict.fromkeys(names, source), pd.DataFrame(index=pd.Index(names, name="sample")))
+
+
+def _less_tiles(sections: Array) -> pd.Categorical:
+    codes, names = pd.factorize(sections, use_na_sentinel=False)
+    outer, wholes = pd.factorize(
+        pd.Index([re.sub(f"(^|:){TILE}[^:]*$", "", str(x)) for x in names])
+    )
+    return pd.Categorical.from_codes(outer[codes], wholes)
 
 
 def origins(samples: Samples, names: pd.Index, sections: Array | None) -> pd.DataFrame:
@@ -49,7 +63,7 @@ def origins(samples: Samples, names: pd.Index, sections: Array | None) -> pd.Dat
     if (codes < 0).any() or is_one_file:
         codes, own = np.zeros(len(names), int), names.to_numpy(object)
         if sections is not None and samples.names[1:]:
-            codes = pd.Index(samples.names).get_indexer(pd.Index(sections).astype(str))
+            codes = pd.Index(samples.names).get_indexer(_less_tiles(sections))
     sample_of = pd.Categorical.from_codes(codes, samples.names)
     return pd.DataFrame({"sample": sample_of, "name": own}, names)
 

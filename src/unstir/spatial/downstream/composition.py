@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
@@ -15,12 +15,16 @@ from unstir.engine.row_solver.rows import proportions_of
 from unstir.errors import InputError, listing
 from unstir.io.files import file_kind
 from unstir.io.samples import Samples, sample_name
+from unstir.io.tables import TableOptions, as_text
 from unstir.results import BySample
 from unstir.spatial.data.spots import Spots, mean_shares, origins, samples_in
+from unstir.spatial.reading.formats.spatialdata import table_in
 from unstir.spatial.reading.from_anndata import SECTION_COLUMNS, axes_of
 from unstir.spatial.reading.from_table import read_counts
 from unstir.spatial.reading.inputs import with_layout
+from unstir.spatial.reading.layout_checks import check_order, told_apart
 from unstir.spatial.reading.share_tables import split_columns
+from unstir.spatial.reading.side_tables import Joined, positions_in
 from unstir.spatial.reading.stored_runs import StoredRun
 from unstir.spatial.result import Deconvolution
 
@@ -84,7 +88,9 @@ class Composition:
         return {str(name): usable[rows] for name, rows in groups.items()}
 
 
-def load_composition(source: Any, coordinates: Any = None, key: str | None = None) -> Composition:
+def load_composition(
+    source: Any, coordinates: Any = None, key: str | None = None, **table: Unpack[TableOptions]
+) -> Composition:
     """From any spatial result, its folder or AnnData, or any table of spots x types."""
     path = Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
     name, samples, rna_shares = str(path or "The table of proportions"), None, None
@@ -95,36 +101,47 @@ def load_composition(source: Any, coordinates: Any = None, key: str | None = Non
         given: Composition = source.as_composition()
         return replace(given, layout=with_layout(given.layout, coordinates))
     if isinstance(source, Deconvolution):
-        table, rna_shares, samples = source.proportions, source.rna_shares, source.samples
-        layout = Spots(table.index, source.coordinates, source.sections)
-    elif hasattr(source, "obsm") or (path and (path.is_dir() or file_kind(path) == ".h5ad")):
+        shares, rna_shares, samples = source.proportions, source.rna_shares, source.samples
+        layout = Spots(shares.index, source.coordinates, source.sections)
+    elif hasattr(table_in(source), "obsm") or (
+        path and (path.is_dir() or file_kind(path) == ".h5ad")
+    ):
         run = StoredRun.open(source, key)
-        table, rna_shares = run.table("proportions"), run.table("rna_shares")
+        shares, rna_shares = run.table("proportions"), run.table("rna_shares")
         layout, samples = run.spots, run.samples
     elif path or isinstance(source, pd.DataFrame) or np.ndim(source) == 2:
-        table, layout = _from_table(read_counts(path) if path else source, name, coordinates)
+        frame = read_counts(path, **table) if path else pd.DataFrame(source)
+        shares, layout = _from_table(frame, name, coordinates, table)
     else:
         raise InputError("The proportions must be a deconvolution, a table or a path.")
-    table = _checked(table, name)
-    layout = with_layout(replace(layout, names=table.index), coordinates)
+    shares = _checked(shares, name)
+    layout = replace(layout, names=shares.index)
+    layout = with_layout(layout, coordinates, decimal=table.get("decimal"))
     if layout.sections is not None and pd.Index(layout.sections).is_unique:  # they name the spots
         layout = replace(layout, sections=None)
+    layout = told_apart(layout)
+    check_order(layout, shares.to_numpy())
     if samples is None:
         samples = samples_in(None, layout.sections, sample_name(path) if path else "slide")
     if rna_shares is not None:  # the user may have regrouped the proportions since
-        is_alike = rna_shares.columns.equals(table.columns)
-        rna_shares = rna_shares.set_axis(table.index) if is_alike else None
-    return Composition(table, layout, samples, rna_shares)
+        is_alike = rna_shares.columns.equals(shares.columns)
+        rna_shares = rna_shares.set_axis(shares.index) if is_alike else None
+    return Composition(shares, layout, samples, rna_shares)
 
 
-def _from_table(given: Any, name: str, coordinates: Any) -> tuple[pd.DataFrame, Spots]:
-    if _lacks_header(pd.DataFrame(given)):
+def _from_table(
+    given: pd.DataFrame, name: str, coordinates: Any, table: TableOptions
+) -> tuple[pd.DataFrame, Spots]:
+    if _lacks_header(given):
         raise InputError(f"{name} starts with numbers; add a first row that names the types.")
-    table, others = split_columns(pd.DataFrame(given), name)
-    if coordinates is None and axes_of(others):
-        return table, with_layout(Spots(table.index), others)
+    shares, others = split_columns(given, name, table.get("ignore"))
     named = [column for usual in SECTION_COLUMNS for column in others if column.lower() == usual]
-    return table, Spots(table.index, None, others[named[0]].to_numpy(str) if named else None)
+    sections = others[named[0]].to_numpy(str) if named else None
+    spots = Spots(shares.index, None, sections, None, others)
+    if coordinates is None and axes_of(others):  # in the same rows, so their order is not in doubt
+        points = positions_in(Joined(as_text(others), name, 0, True))[0]
+        spots = replace(spots, coordinates=points)
+    return shares, spots
 
 
 def _lacks_header(table: pd.DataFrame) -> bool:

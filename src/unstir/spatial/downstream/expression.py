@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Unpack
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,7 @@ from unstir.engine.parallel.blocks import use_threads
 from unstir.engine.row_solver.rows import proportions_of, solve_rows
 from unstir.errors import InputError, listing
 from unstir.io.samples import Samples
+from unstir.io.tables import TableOptions
 from unstir.results import BySample, Result, Writer, recorded, stage, table_writer
 from unstir.spatial.data.counts import Counts, shuffled
 from unstir.spatial.data.genes import find_genes, own_genes
@@ -23,6 +24,7 @@ from unstir.spatial.data.spots import Spots, title_of
 from unstir.spatial.downstream.composition import Composition, load_composition
 from unstir.spatial.fit.panel import MOST_VALUES
 from unstir.spatial.reading.cohort import cohort_samples, is_cohort, join_slides
+from unstir.spatial.reading.from_anndata import with_kind
 from unstir.spatial.reading.inputs import load_slide
 from unstir.spatial.reading.side_tables import gene_list, join
 
@@ -66,7 +68,8 @@ def counted_slide(composition: Composition, slide: Any) -> tuple[Counts, Spots]:
 
     def with_spots_as_rows(name: str, counts: Counts) -> Counts:
         own = origins.index[origins.index.str.startswith(f"{name}:")].str.slice(len(name) + 1)
-        return own_genes(max(counts.orientations(), key=lambda form: form.rows.isin(own).sum()))
+        form = max(counts.orientations(), key=lambda form: form.rows.isin(own).sum())
+        return with_kind(own_genes(form))
 
     slides = cohort_samples(slide)
     if not is_joined and len(slides.names) == 1:
@@ -76,7 +79,7 @@ def counted_slide(composition: Composition, slide: Any) -> tuple[Counts, Spots]:
 
 def gene_counts(composition: Composition, slide: Counts, genes: Genes | None) -> GeneCounts:
     counts, rows = _matched(composition, slide)
-    own, is_counted = own_genes(counts), rows >= 0
+    own, is_counted = with_kind(own_genes(counts)), rows >= 0
     chosen = _chosen_genes(own, genes)
     check_size(len(rows), len(chosen))
     depth = np.concatenate(counts.map(lambda _, block: np.ravel(np.asarray(block.sum(axis=1)))))
@@ -157,7 +160,12 @@ class Expression(Result):
 
 
 def expression_by_type(
-    proportions: Any, slide: Any, genes: Genes, *, key: str | None = None
+    proportions: Any,
+    slide: Any,
+    genes: Genes,
+    *,
+    key: str | None = None,
+    **table: Unpack[TableOptions],
 ) -> pd.DataFrame:
     """Share out each spot's counts of some genes among its cell types.
 
@@ -169,6 +177,8 @@ def expression_by_type(
     genes : names or path
     key
         The `key_added` of a run in an AnnData; by default the latest.
+    **table
+        `header`, `row_names`, `skip_rows`, `ignore` and `decimal`, for proportions in a table.
 
     Returns
     -------
@@ -176,20 +186,22 @@ def expression_by_type(
         Spots x (gene, type). A gene's columns sum to its observed counts; a spot without
         proportions is NaN.
     """
-    return split_expression(proportions, slide, genes, key).split
+    return split_expression(proportions, slide, genes, key, **table).split
 
 
 @recorded
-def split_expression(proportions: Any, slide: Any, genes: Genes, key: str | None) -> Expression:
+def split_expression(
+    proportions: Any, slide: Any, genes: Genes, key: str | None, **table: Unpack[TableOptions]
+) -> Expression:
     with use_threads(), stage("fit"):
-        composition = load_composition(proportions, key=key)
+        composition = load_composition(proportions, key=key, **table)
         found = gene_counts(composition, counted_slide(composition, slide)[0], genes)
-    table = composition.proportions
-    check_size(len(table), table.shape[1] * len(found.names))
+    shares = composition.proportions
+    check_size(len(shares), shares.shape[1] * len(found.names))
     split = (
-        proportions_of(table.to_numpy()[:, None] * (found.rates.T + 1e-30))
+        proportions_of(shares.to_numpy()[:, None] * (found.rates.T + 1e-30))
         * found.counts[..., None]
     )
-    columns = pd.MultiIndex.from_product([found.names, table.columns], names=["gene", "type"])
-    frame = pd.DataFrame(split.reshape(len(table), -1), table.index, columns)
+    columns = pd.MultiIndex.from_product([found.names, shares.columns], names=["gene", "type"])
+    frame = pd.DataFrame(split.reshape(len(shares), -1), shares.index, columns)
     return Expression(frame, composition, composition.samples)

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Unpack
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,7 @@ from unstir.engine.parallel.blocks import map_blocks, use_threads
 from unstir.engine.row_solver.rows import proportions_of
 from unstir.errors import InputError, listing
 from unstir.io.samples import Samples
+from unstir.io.tables import TableOptions
 from unstir.results import BySample, Result, Writer, recorded, stage, table_writer
 from unstir.spatial.data.lattice import axis_scales
 from unstir.spatial.data.spots import Spots, mean_shares, samples_in, title_of
@@ -148,6 +149,7 @@ def impute(
     fill_holes: int = 1,
     on_expression: Callable[[pd.DataFrame], object] | None = None,
     key: str | None = None,
+    **table: Unpack[TableOptions],
 ) -> Imputation:
     """Estimate proportions, and with a `slide` also expression, on a square grid over the tissue.
 
@@ -169,6 +171,8 @@ def impute(
         larger than memory.
     key
         The `key_added` of a run in an AnnData; by default the latest.
+    **table
+        `header`, `row_names`, `skip_rows`, `ignore` and `decimal`, for proportions in a table.
 
     Returns
     -------
@@ -179,7 +183,7 @@ def impute(
     if not fill_holes >= 0:
         raise InputError(f"The largest hole to fill must be 0 spots or more, not {fill_holes}.")
     with use_threads(), stage("fit"):
-        spots, counted = load_composition(proportions, coordinates, key), None
+        spots, counted = load_composition(proportions, coordinates, key, **table), None
         if slide is not None or genes is not None:
             counted, layout = counted_slide(spots, slide)
             spots = _placed_as(spots, layout)
@@ -212,13 +216,13 @@ def impute(
                 parts.append(part)
         pieces, shares, expression = zip(*parts, strict=True)
 
-    table = pd.DataFrame(np.concatenate(grids) / scales, columns=["x", "y"])
-    table["piece"] = np.concatenate(pieces)
+    places = pd.DataFrame(np.concatenate(grids) / scales, columns=["x", "y"])
+    places["piece"] = np.concatenate(pieces)
     if len(spots.sections()) > 1:
-        table["section"] = pd.Categorical(np.repeat(list(sections), list(map(len, grids))))
+        places["section"] = pd.Categorical(np.repeat(list(sections), list(map(len, grids))))
     widths = pd.Series(bandwidths, spots.proportions.columns)
     return Imputation(
-        table,
+        places,
         _table(shares, spots.proportions.columns),
         _table(expression, found.names) if found and n_kept else None,
         spacing,

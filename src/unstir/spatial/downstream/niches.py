@@ -2,7 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Unpack
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,7 @@ from unstir.engine.parallel.blocks import use_threads
 from unstir.engine.row_solver.rows import proportions_of
 from unstir.errors import InputError
 from unstir.io.samples import Samples
+from unstir.io.tables import TableOptions
 from unstir.results import BySample, Result, Writer, recorded, stage, table_writer
 from unstir.spatial.data.counts import shuffled
 from unstir.spatial.data.graph import among, neighbour_graph
@@ -88,6 +89,7 @@ def find_niches(
     n_niches: int | None = None,
     seed: int = 0,
     key: str | None = None,
+    **table: Unpack[TableOptions],
 ) -> Niches:
     """Group spots by the composition of their neighbourhoods, with a Gaussian mixture.
 
@@ -102,32 +104,34 @@ def find_niches(
         Picks the spots that the mixture is fitted to.
     key
         The `key_added` of a run in an AnnData; by default the latest.
+    **table
+        `header`, `row_names`, `skip_rows`, `ignore` and `decimal`, for proportions in a table.
 
     Returns
     -------
     Niches
     """
     with use_threads(), stage("fit"):
-        spots = load_composition(proportions, coordinates, key)
-        (known, graph), table = _graph(spots), spots.proportions
+        spots = load_composition(proportions, coordinates, key, **table)
+        (known, graph), shares = _graph(spots), spots.proportions
         if n_niches is not None and not 1 <= n_niches <= min(known.sum(), 100):
             raise InputError(f"The number of niches must be 1 to {min(known.sum(), 100)}.")
-        own = table.to_numpy()[known]
+        own = shares.to_numpy()[known]
         around, close = _neighbourhoods(graph, own)
-        sample = shuffled(table.index[known], seed)[:_SAMPLED_SPOTS]
+        sample = shuffled(shares.index[known], seed)[:_SAMPLED_SPOTS]
         probabilities, tuning = _mixture(_features(close, sample), sample, n_niches, seed)
 
     best = probabilities.argmax(axis=1)
     ranked = pd.Series(best).value_counts().index
     names = [f"Niche {i + 1}" for i in range(len(ranked))]
-    codes, certainty = np.full(len(table), -1), np.full(len(table), np.nan, np.float32)
+    codes, certainty = np.full(len(shares), -1), np.full(len(shares), np.nan, np.float32)
     codes[known], certainty[known] = ranked.get_indexer(best), probabilities.max(axis=1)
     niche = pd.Categorical.from_codes(codes, names)
-    labels = pd.DataFrame({"niche": niche, "probability": certainty}, table.index)
-    make_up = table.groupby(niche, observed=True).mean().set_axis(names)
+    labels = pd.DataFrame({"niche": niche, "probability": certainty}, shares.index)
+    make_up = shares.groupby(niche, observed=True).mean().set_axis(names)
     joint, expected = own.T @ around / len(own), np.outer(own.mean(axis=0), around.mean(axis=0))
     together = np.log2((joint + joint.T + 1e-6) / (expected + expected.T + 1e-6))
-    pairs = pd.DataFrame(together, table.columns, table.columns)
+    pairs = pd.DataFrame(together, shares.columns, shares.columns)
     return Niches(labels, make_up, pairs, tuning, spots, spots.samples, {"niches": len(names)})
 
 

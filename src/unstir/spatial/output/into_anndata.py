@@ -3,19 +3,49 @@
 from __future__ import annotations
 
 import logging
+import warnings
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
-from unstir.engine.arrays import Array
+from unstir.engine.arrays import Array, Matrix
 from unstir.errors import InputError, listing
+from unstir.spatial.data.counts import Counts
+from unstir.spatial.data.spots import Spots
 from unstir.spatial.reading.stored_runs import runs_in
 
 if TYPE_CHECKING:
     from unstir.spatial.result import Deconvolution
 
 log = logging.getLogger(__name__)
+
+
+def as_anndata(counts: Counts, spots: Spots) -> Any:
+    """The columns that are genes, in the file's order."""
+    from anndata import AnnData
+
+    def checked(rows: slice, block: Matrix) -> Matrix:
+        counts.sums(rows, block, np.zeros(block.shape[0], int), 1)
+        return sparse.csr_array(block, dtype=np.float32)
+
+    columns = np.flatnonzero(counts.gene_of < counts.n_genes)
+    matrix = sparse.vstack(counts.map(checked), format="csr")[:, columns]
+    first, *others = (names[columns].astype(object) for names in counts.gene_names)
+    namings = {f"gene_ids{i or ''}": names for i, names in enumerate(others)}
+    obs = spots.annotations.rename(columns=str).drop(columns="", errors="ignore")
+    obs = obs.set_axis(spots.names) if obs.shape[1] else pd.DataFrame(index=spots.names)
+    if spots.sections is not None:
+        obs["section"] = pd.Categorical(spots.sections)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # about repeated names
+        data = AnnData(matrix, obs.rename_axis(None), pd.DataFrame(namings, first.rename(None)))
+    if spots.coordinates is not None:
+        data.obsm["spatial"] = spots.coordinates
+    if spots.adjacency is not None:
+        data.obsp["spatial_connectivities"] = spots.adjacency
+    return data
 
 
 def rows_for(data: Any, origins: pd.DataFrame, sample: str | None) -> Array | None:

@@ -14,10 +14,12 @@ from scipy import sparse
 from unstir.engine.arrays import Array, Matrix
 from unstir.errors import InputError
 from unstir.io.samples import Samples, Sheet
+from unstir.io.tables import TableOptions
 from unstir.spatial.data.counts import Counts, row_block
 from unstir.spatial.data.graph import checked_adjacency
 from unstir.spatial.data.spots import Spots, samples_in
 from unstir.spatial.reading.inputs import load_slide
+from unstir.spatial.reading.layout_checks import told_apart
 
 
 class _Stack:
@@ -64,7 +66,7 @@ def slide_samples(source: Any, sections: Array | None, sheet: Sheet | None = Non
     whole = Samples.of([source]) if is_path else samples_in(source)
     if sections is None:
         return whole if sheet is None else whole.with_sheet(sheet)[0]
-    parts = samples_in(whole.sources[whole.names[0]], sections)
+    parts = samples_in(whole.sources[whole.names[0]], sections, whole.names[0])
     if sheet is None:
         return parts
     with suppress(InputError):
@@ -74,7 +76,10 @@ def slide_samples(source: Any, sections: Array | None, sheet: Sheet | None = Non
 
 
 def join_slides(
-    samples: Samples, match: Callable[[str, Counts], Counts], layer: str | None = None
+    samples: Samples,
+    match: Callable[[str, Counts], Counts],
+    layer: str | None = None,
+    table: TableOptions | None = None,
 ) -> tuple[Samples, Counts, Spots]:
     """The usable slides, and these joined, with their spots called "slide:spot".
 
@@ -82,14 +87,14 @@ def join_slides(
     """
 
     def read(name: str, source: Any) -> tuple[Counts, Spots]:
-        counts, spots = load_slide(source, layer)
+        counts, spots = load_slide(source, layer, table)
         counts = match(name, counts)
         if spots.adjacency is not None:
             checked_adjacency(spots.adjacency, len(counts.rows))
         # One pass over the counts finds a damaged file now, while it can still be left out.
         totals = np.zeros(len(counts.gene_of))
         totals[counts.first_columns()] = counts.gene_totals()
-        return replace(counts, column_totals=totals), replace(spots, names=counts.rows)
+        return replace(counts, column_totals=totals), told_apart(replace(spots, names=counts.rows))
 
     samples, slides = samples.keep(read)
     spots = _joined_spots({name: spots for name, (_, spots) in slides.items()})
@@ -98,7 +103,13 @@ def join_slides(
     namings = tuple(names[columns].append(pd.Index([""])) for names in parts[0].gene_names)
     totals = np.append(np.sum([part.gene_totals() for part in parts], axis=0), 0)
     counts = Counts.of("the cohort", _Stack(parts), spots.names, namings)
-    return samples, replace(counts, column_totals=totals), spots
+    return (
+        samples,
+        replace(
+            counts, column_totals=totals, is_estimated=any(part.is_estimated for part in parts)
+        ),
+        spots,
+    )
 
 
 def _on_common_genes(slides: Mapping[str, Counts]) -> list[Counts]:

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,18 +11,18 @@ from scipy import sparse
 
 from unstir.engine.arrays import Array
 from unstir.errors import InputError, listing
-from unstir.io.on_disk import RowsOnDisk
-from unstir.spatial.data.counts import Counts, are_counts
+from unstir.spatial.data.counts import Counts
 from unstir.spatial.data.lattice import axis_scales
 from unstir.spatial.data.spots import Spots
+from unstir.spatial.data.values import first_rows, kind_of
 
 log = logging.getLogger(__name__)
 
-_PROBED_ROWS = 64
-_STRAY_SHARE = 0.001  # of the values; logged or scaled data have hardly a whole number
+_PARTIAL = r"splice|ambiguous|nascent|mature"  # layers with only a part of the counts
+_OTHER_ZEROS = 0.05  # of the values that are not zero; normalising changes none
 _COUNTS_LAYER = r"'(raw.?|umi.?)?counts?(.?raw)?'"  # other counts are often corrected ones
 GENE_COLUMN = r"gene|symbol|ensembl|feature_(?:name|id)|^id$|^name$|^_?index$"
-_LEAST_SECTION = 10  # spots, on average; a "sample" column may also name each spot
+LEAST_SECTION = 10  # spots, on average; a "sample" column may also name each spot
 SECTION_COLUMNS = (
     "library_id", "section", "slide", "slice", "sample_id", "sample", "orig.ident", "batch",
 )  # fmt: skip
@@ -31,6 +32,7 @@ AXES = [
     ("imagecol", "imagerow"),
     ("x_centroid", "y_centroid"),
     ("center_x", "center_y"),
+    ("centerx_global_px", "centery_global_px"),
     ("xcoord", "ycoord"),
     ("array_col", "array_row"),
     ("col", "row"),
@@ -43,41 +45,59 @@ def counts_of(data: Any, source: str, layer: str | None = None) -> Counts:
     `.raw` comes first if it has more genes, as the rest was then cut to the variable ones.
     """
     layers = {f"layer {name!r}": (data.layers[name], data.var) for name in data.layers if name}
+    named = [name for name in layers if re.search(_COUNTS_LAYER, name, re.IGNORECASE)]
     if layer is not None:
         if layer not in data.layers:
             raise InputError(f"{source} has no layer {layer!r}; it has {listing(data.layers)}.")
         places = {f"layer {layer!r}": layers[f"layer {layer!r}"]}
     else:
-        named = [name for name in layers if re.search(_COUNTS_LAYER, name, re.IGNORECASE)]
         places = {name: layers[name] for name in sorted(named, key=len)}
         places["X"] = data.X, data.var
         if data.raw is not None:
             raw = {".raw": (data.raw.X, data.raw.var)}
             places = raw | places if len(data.raw.var) > len(data.var) else places | raw
-        places |= {name: place for name, place in layers.items() if "splice" not in name}
+        places |= {name: place for name, place in layers.items() if not re.search(_PARTIAL, name)}
     for name, (matrix, genes) in places.items():
-        if matrix is not None and _starts_with_counts(matrix):
-            if name != "X":
-                log.info("Using the counts in %s of %s.", name, source)
-            return Counts.of(source, _by_rows(matrix), data.obs.index.astype(str), namings(genes))
+        if matrix is None or (kind := kind_of(matrix)) is None:
+            continue
+        if layer is None and name not in ("X", ".raw", *named) and not _lies_behind(matrix, data.X):
+            continue
+        if name != "X":
+            log.info("Using the counts in %s of %s.", name, source)
+        counts = Counts.of(source, _by_rows(matrix), data.obs.index.astype(str), namings(genes))
+        return _estimated(counts) if kind == "estimated" else counts
     raise InputError(
         f"{source} has no raw counts in {listing(places)}, only values that look logged, "
         "normalised or scaled; store the counts before those steps in the layer 'counts'."
     )
 
 
-def _starts_with_counts(matrix: Any) -> bool:
-    """A stray value among counts passes here, so that the message for it can name its place."""
-    if not min(matrix.shape):
+def with_kind(table: Counts) -> Counts:
+    """For a table that is now the right way round. Other fractions are refused when read."""
+    is_new = isinstance(table.matrix, np.ndarray) and not table.is_estimated
+    return _estimated(table) if is_new and kind_of(table.matrix) == "estimated" else table
+
+
+def _estimated(counts: Counts) -> Counts:
+    log.warning(
+        "%s has fractions, which were taken for estimated or corrected counts; if they were "
+        "normalised, give the counts before that step.",
+        counts.source,
+    )
+    return replace(counts, is_estimated=True)
+
+
+def _lies_behind(layer: Any, main: Any) -> bool:
+    """Whether X could have been made from a layer with some other name than counts."""
+    if main is None:
         return True
-    if isinstance(matrix, RowsOnDisk):
-        values = matrix.first_values()
-    elif sparse.issparse(matrix) and hasattr(matrix, "indptr"):
-        values = matrix.data[:100_000]
-    else:
-        head = matrix[:_PROBED_ROWS]
-        values = head.data if sparse.issparse(head) else np.asarray(head)
-    return bool((~are_counts(values)).sum() <= _STRAY_SHARE * np.count_nonzero(values))
+    counts, made = first_rows(layer), np.nan_to_num(first_rows(main))
+    if counts.max() <= 1:  # it only marks what was seen
+        return False
+    if (made >= 0).all() and not made.all():
+        return bool(((counts > 0) == (made > 0)).mean() > 1 - _OTHER_ZEROS * (made > 0).mean())
+    logged, made = (x - x.mean(axis=0) for x in (np.log1p(counts), made))
+    return bool((logged * made).sum() > 0.5 * np.linalg.norm(logged) * np.linalg.norm(made))
 
 
 def _by_rows(matrix: Any) -> Any:
@@ -136,7 +156,7 @@ def _sections(data: Any) -> Array | None:
         *(name for usual in SECTION_COLUMNS for name in data.obs if str(name).lower() == usual),
     ]
     for name in columns:
-        if name in data.obs and 1 < data.obs[name].nunique() <= len(data.obs) / _LEAST_SECTION:
+        if name in data.obs and 1 < data.obs[name].nunique() <= len(data.obs) / LEAST_SECTION:
             log.info("Taking the column %r to tell slides apart.", name)
             return np.asarray(data.obs[name].astype(str))
     return None

@@ -12,7 +12,7 @@ from unstir.errors import listing
 from unstir.io.anndata_files import Annotated
 from unstir.io.tables import TableOptions, counted, heads_names, read_table
 from unstir.spatial.data.counts import table_counts
-from unstir.spatial.reading.from_anndata import GENE_COLUMN
+from unstir.spatial.reading.from_anndata import GENE_COLUMN, SECTION_COLUMNS
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ def from_table(table: pd.DataFrame, source: str) -> Any:
     table = table.infer_objects()
     is_other = ~np.array([pd.api.types.is_numeric_dtype(kind) for kind in table.dtypes], bool)
     if {"x", "y"} <= set(table.columns):
-        is_other |= table.columns.isin(["x", "y"])
+        is_other |= table.columns.isin(["x", "y", "z", "fov", *SECTION_COLUMNS])
     if is_other.all() or not is_other.any():
         return table_counts(table, source)
     other, counts = table.loc[:, is_other], table_counts(table.loc[:, ~is_other], source)

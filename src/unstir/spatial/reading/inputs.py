@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections.abc import Callable
 from dataclasses import replace
 from numbers import Real
 from pathlib import Path
@@ -14,14 +15,18 @@ from unstir.engine.arrays import Array
 from unstir.errors import InputError, listing
 from unstir.io.anndata_files import open_anndata
 from unstir.io.files import file_kind
-from unstir.io.tables import numeric_columns
+from unstir.io.tables import TableOptions, numeric_columns
 from unstir.spatial.data.counts import Counts
 from unstir.spatial.data.genes import match_genes, own_genes
 from unstir.spatial.data.reference import Reference
 from unstir.spatial.data.spots import Spots
-from unstir.spatial.reading.from_anndata import column_of, counts_of, points_of, spots_of
+from unstir.spatial.reading.formats.from_r import R_SUFFIXES, read_r_counts
+from unstir.spatial.reading.formats.spatialdata import is_zarr, shape_centres, table_in
+from unstir.spatial.reading.formats.tenx import find_matrix, find_positions, read_matrix
+from unstir.spatial.reading.from_anndata import column_of, counts_of, points_of, spots_of, with_kind
 from unstir.spatial.reading.from_table import from_table, read_counts
 from unstir.spatial.reading.side_tables import (
+    Joined,
     join,
     labels_in,
     positions_in,
@@ -30,41 +35,51 @@ from unstir.spatial.reading.side_tables import (
 
 log = logging.getLogger(__name__)
 
-_R_OBJECTS = (".rds", ".rda", ".rdata", ".h5seurat")
 
-
-def opened(source: Any, name: str) -> tuple[Any, str, Path | None]:
-    """An AnnData or Counts, what to call it, and the file of positions that came with it."""
-    if isinstance(source, pd.DataFrame):
-        return from_table(source, name), name, None
-    if hasattr(source, "obs"):
-        return source, name, None
-    if not isinstance(source, str | os.PathLike):
+def opened(
+    source: Any, name: str, layer: str | None = None, table: TableOptions | None = None
+) -> tuple[Any, str, Callable[[], Any]]:
+    """An AnnData or Counts, what to call it, and how to get positions that came beside it."""
+    if isinstance(source, str | os.PathLike):
+        source = Path(source).expanduser()
+    data = table_in(source)
+    if isinstance(source, Path):
+        source, name, kind = data, str(source), file_kind(data)
+        if kind == ".h5seurat":
+            raise InputError(f"{name} cannot be read; in R, load it and save it with saveRDS.")
+        if kind in (".h5ad", ".zarr") or is_zarr(source):
+            data = open_anndata(source)
+        elif kind in (".h5", ".mtx") or source.is_dir():
+            matrix = find_matrix(source) if source.is_dir() else source
+            data = read_matrix(matrix)
+            return data, name, lambda: find_positions(matrix, data.obs.index)
+        elif kind in R_SUFFIXES:
+            data = read_r_counts(source, layer)
+        else:
+            data = read_counts(source, **(table or {}))
+    if isinstance(data, pd.DataFrame):
+        return from_table(data, name), name, lambda: None
+    if not hasattr(data, "obs"):
         raise InputError(f"{name.capitalize()} must be an AnnData, a DataFrame or a path.")
-    path = Path(source).expanduser()
-    kind = file_kind(path)
-    if kind in _R_OBJECTS:
-        raise InputError(f"{path} is an R object; save it as .h5ad, or its counts as CSV.")
-    if kind in (".h5ad", ".zarr"):
-        return open_anndata(path), str(path), None
-    if kind in (".h5", ".mtx") or path.is_dir():
-        from unstir.spatial.reading.spaceranger import find_matrix, find_positions, read_matrix
-
-        matrix = find_matrix(path) if path.is_dir() else path
-        return read_matrix(matrix), str(path), find_positions(matrix)
-    return from_table(read_counts(path), str(path)), str(path), None
+    return data, name, lambda: None if data is source else shape_centres(data, source)
 
 
 def load_slide(
-    source: Any, layer: str | None = None, *, with_positions: bool = True
+    source: Any,
+    layer: str | None = None,
+    table: TableOptions | None = None,
+    *,
+    with_positions: bool = True,
 ) -> tuple[Counts, Spots]:
     """A plain table may still be the other way round; `matched` settles that."""
-    data, name, positions = opened(source, "the slide")
+    data, name, positions = opened(source, "the slide", layer, table)
     counts = data if isinstance(data, Counts) else counts_of(data, name, layer)
     spots = Spots(counts.rows) if isinstance(data, Counts) else spots_of(data, name)
     if not min(counts.matrix.shape):
         raise InputError(f"{name} has no spots or no genes.")
-    return counts, with_layout(spots, positions if with_positions else None)
+    if isinstance(beside := positions() if with_positions else None, np.ndarray):
+        return counts, replace(spots, coordinates=beside)
+    return counts, with_layout(spots, beside)
 
 
 def matched(
@@ -82,7 +97,7 @@ def matched(
         raise InputError(
             f"{counts.source} names {repeated} more than once; each spot needs its own name."
         )
-    return counts, replace(spots, names=counts.rows), reference
+    return with_kind(counts), replace(spots, names=counts.rows), reference
 
 
 def inside_tissue(counts: Counts, spots: Spots) -> Counts:
@@ -107,30 +122,33 @@ def side_table(given: Any, annotations: pd.DataFrame, owner: str) -> Any:
 
 
 def _listed(values: Any) -> pd.DataFrame:
-    array = np.asarray(values, object)
+    array = values if isinstance(values, np.ndarray) else np.asarray(values, object)
     if array.ndim not in (1, 2):
         raise InputError(f"{values!r:.40} must be a file, a column, or one value for each row.")
     return pd.DataFrame(array).infer_objects()
 
 
 def with_layout(
-    spots: Spots, coordinates: Any, adjacency: Any = None, sections: Any = None
+    spots: Spots,
+    coordinates: Any,
+    adjacency: Any = None,
+    sections: Any = None,
+    decimal: str | None = None,
 ) -> Spots:
     """Add what the user says of the spots' places; it replaces what came with the slide."""
     names = spots.names
     if isinstance(coordinates, str | os.PathLike | pd.DataFrame):
         is_table = isinstance(coordinates, pd.DataFrame)
         table = coordinates if is_table else Path(coordinates).expanduser()
-        points, named, columns = positions_in(join(table, [names], "positions"))
-        annotations = spots.annotations if spots.annotations.shape[1] else columns
-        spots = Spots(names, points, spots.sections if named is None else named, None, annotations)
+        spots = _placed_by(spots, join(table, [names], "positions", decimal))
     elif coordinates is not None:
         table = _listed(coordinates)
         if table.shape not in ((len(names), 2), (len(names), 3)):
             raise InputError(f"The coordinates are {table.shape}, for {len(names)} spots.")
-        spots = replace(spots, coordinates=points_of(table, "The coordinates"), adjacency=None)
+        points = points_of(table, "The coordinates")
+        spots = replace(spots, coordinates=points, adjacency=None, in_row_order="")
     if isinstance(adjacency, str | os.PathLike):
-        adjacency = read_adjacency(Path(adjacency).expanduser(), names)
+        adjacency = read_adjacency(Path(adjacency).expanduser(), names, decimal)
     elif isinstance(adjacency, pd.DataFrame):
         adjacency = read_adjacency(adjacency, names)
     if adjacency is not None:
@@ -141,10 +159,27 @@ def with_layout(
     return spots
 
 
-def cells_per_spot(spots: Spots, given: Any) -> Array:
+def _placed_by(spots: Spots, joined: Joined) -> Spots:
+    points, named, columns = positions_in(joined)
+    if not joined.is_by_name:
+        log.warning("%s names no spots, so its rows were taken in their order.", joined.name)
+    parts = [spots.annotations, columns] if spots.annotations.shape[1] else [columns]
+    annotations = pd.concat([part.reset_index(drop=True) for part in parts], axis=1)
+    return Spots(
+        spots.names,
+        points,
+        spots.sections if named is None else named,
+        None,
+        annotations.loc[:, ~annotations.columns.duplicated()],
+        None if joined.is_by_name else joined.name,
+    )
+
+
+def cells_per_spot(spots: Spots, given: Any, decimal: str | None = None) -> Array:
     if isinstance(given, Real):
         given = np.full(len(spots.names), given)
-    joined = join(side_table(given, spots.annotations, "the slide"), [spots.names], "cell counts")
+    table = side_table(given, spots.annotations, "the slide")
+    joined = join(table, [spots.names], "cell counts", decimal)
     if joined.table.shape[1] != 1:
         raise InputError(f"{joined.name} must have one column of cell counts beside the spots.")
     cells = numeric_columns(joined.table, Path(joined.name))

@@ -40,6 +40,7 @@ class Joined(NamedTuple):
     name: str
     orientation: int  # which of the candidate row names it matched
     has_header: bool
+    is_by_name: bool = True
 
 
 def join(
@@ -68,7 +69,7 @@ def join(
     is_offset = is_numbered and key == 0 and matched < len(ids) == len(rows)
     if not matched or is_chance or is_offset:
         table = _without_row_numbers(table, candidates) if is_numbered else table
-        return Joined(table, name, _by_position(table, candidates, name, what), has_header)
+        return Joined(table, name, _by_position(table, candidates, name, what), has_header, False)
     first, last = table.columns[0], table.columns[-1]
     if key == 0 and first and not (last or heads_names(first)) and table.iloc[:, -1].all():
         raise InputError(f"{name} has one heading too few; give each column its own.")

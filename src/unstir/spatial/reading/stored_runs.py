@@ -16,12 +16,12 @@ from scipy import sparse
 from unstir.engine.arrays import dense
 from unstir.errors import InputError, listing
 from unstir.io.anndata_files import open_anndata
-from unstir.io.files import file_kind
 from unstir.io.on_disk import RowsOnDisk
 from unstir.io.samples import Samples
 from unstir.results import read_record
 from unstir.spatial.data.spots import Spots, samples_in
 from unstir.spatial.reading.cohort import slide_samples
+from unstir.spatial.reading.formats.spatialdata import is_zarr, table_in
 from unstir.spatial.reading.from_anndata import spots_of
 
 log = logging.getLogger(__name__)
@@ -46,8 +46,11 @@ class StoredRun:
 
     @classmethod
     def open(cls, source: Any, key: str | None = None) -> "StoredRun":
-        path = Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
-        if path and path.is_dir() and file_kind(path) != ".zarr":
+        source = table_in(
+            Path(source).expanduser() if isinstance(source, str | os.PathLike) else source
+        )
+        path = source if isinstance(source, Path) else None
+        if path and path.is_dir() and not is_zarr(path):
             path /= OWN_FILE
             if not path.exists():
                 raise InputError(
@@ -97,7 +100,7 @@ class StoredRun:
         else:
             spots = spots_of(data, self.name)
             points = data.obsm.get(f"{prefix}spatial", spots.coordinates)
-            spots = Spots(spots.names, points, spots.sections)
+            spots = Spots(spots.names, points, spots.sections, None, spots.annotations)
         if (column := data.obs.get(f"{prefix}section")) is None:
             return spots
         sections = column.to_numpy(str)

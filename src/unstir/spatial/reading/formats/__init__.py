@@ -1,0 +1,1 @@
+"""Other programs' files and objects, each as the attributes of an AnnData."""
