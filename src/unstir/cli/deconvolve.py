@@ -63,6 +63,13 @@ def deconvolve(
         str | None, typer.Option(help="The number of cells in each spot: file or column.")
     ] = None,
     genes: Annotated[str | None, typer.Option(help="Genes to use: a file, or A,B,C.")] = None,
+    method: Annotated[
+        str, typer.Option(help="The estimator: unstir, or sdeper for SDePER's published one.")
+    ] = "unstir",
+    sdeper: Annotated[
+        list[str] | None,
+        typer.Option(metavar="FLAG=VALUE", help="A flag of SDePER's, such as lambda_r=0.72."),
+    ] = None,
     platform: Annotated[
         str, typer.Option(help="Platform correction: auto, cvae or none.")
     ] = "auto",
@@ -98,6 +105,8 @@ def deconvolve(
     settings = {
         "label_column": label_column,
         "layer": layer,
+        "method": method,
+        "sdeper": {flag: value for flag, _, value in (x.partition("=") for x in sdeper or ())},
         "platform": platform,
         "selection": selection,
         "smoothing": smoothing,

@@ -43,6 +43,12 @@ class Job:
         log.info("Done. Open %s", self.folder.path / REPORT)
         self.left_out = list(result.samples.left_out)
 
+    def publish_files(self, chosen: Mapping[str, Any]) -> None:
+        """For a command that has written files of its own choosing into `folder`."""
+        with _uninterrupted():
+            self.folder.publish({"version": __version__, **vars(self.record), "chosen": chosen})
+        log.info("Done. The results are in %s", self.folder.path.resolve())
+
     def stage(self, name: str) -> AbstractContextManager[None]:
         return stage(name)
 

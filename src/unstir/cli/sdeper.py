@@ -4,43 +4,50 @@ import logging
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from scipy import sparse
 
 from unstir.cli import exit_on_error
-from unstir.cli.sdeper_flags import deconvolution_parser, imputation_parser, without_effect
-from unstir.errors import InputError, has_extra
-
-if TYPE_CHECKING:
-    from unstir.cli.job import Job
-    from unstir.spatial import Deconvolution
+from unstir.cli.job import Job, running
+from unstir.cli.sdeper_flags import deconvolution_parser, imputation_parser
+from unstir.errors import InputError
+from unstir.io.output import write_table
+from unstir.io.tables import TableOptions, read_table
+from unstir.results import stage
+from unstir.spatial import Deconvolution, impute, read_slide
+from unstir.spatial.api import read_inputs
+from unstir.spatial.data.settings import Settings
+from unstir.spatial.sdeper.estimator import estimate, with_cvae_settled
+from unstir.spatial.sdeper.options import FIELDS, Options
 
 log = logging.getLogger(__name__)
 
 _PROPORTIONS = "celltype_proportions.csv"
+_OF_IMPUTATION = ("diameter", "impute_diameter", "hole_min_spots", "preserve_shape")
 
 
 def run_deconvolution(arguments: list[str] | None = None) -> None:
-    flags = deconvolution_parser().parse_args(arguments)
+    parser = deconvolution_parser()
+    flags = parser.parse_args(arguments)
     imputed = _imputed_files(flags, "") if flags.use_imputation else {}
     with exit_on_error(), _running(flags, [_PROPORTIONS, *sum(imputed.values(), ())]) as run:
-        from unstir.io.output import write_table
-        from unstir.spatial.output.report import deconvolution_page
-
         if flags.use_imputation and flags.loc is None:
             raise InputError("Imputation needs the spots' positions; give them with -l.")
-        with run.stage("fit"):
-            result = _deconvolve(flags)
-        run.chosen |= result.chosen
-        table = result.proportions
-        large = table.ge(flags.threshold)
-        table = table * (large | ~large.any(axis=1).to_numpy()[:, None])
-        table = table.div(table.sum(axis=1, min_count=1), axis=0).rename_axis(None)
+        idle = [name for name in _OF_IMPUTATION if vars(flags)[name] != parser.get_default(name)]
+        if idle and not flags.use_imputation:
+            log.warning("Without effect, as use_imputation is false: %s.", ", ".join(idle))
+        result = _deconvolve(flags)
+        table = result.proportions.rename_axis(None)
         write_table(table, run.folder.file(_PROPORTIONS))
         _impute(table, flags, imputed, run)
-        page = deconvolution_page(result, flags.query.name) if flags.diagnosis else None
-        run.finish(page, "diagnosis.html")
+        if flags.diagnosis:
+            with stage("report"):
+                result.report().write(run.folder.file("diagnosis.html"), run.record.warnings)
+        run.publish_files(result.chosen)
 
 
 def run_imputation(arguments: list[str] | None = None) -> None:
@@ -48,13 +55,11 @@ def run_imputation(arguments: list[str] | None = None) -> None:
     imputed = _imputed_files(flags, ".gz")
     with exit_on_error(), _running(flags, [*sum(imputed.values(), ())]) as run:
         _impute(flags.prop, flags, imputed, run)
-        run.finish(None)
+        run.publish_files({})
 
 
 @contextmanager
-def _running(flags: Namespace, writes: list[str]) -> Iterator["Job"]:
-    from unstir.cli.job import running
-
+def _running(flags: Namespace, writes: list[str]) -> Iterator[Job]:
     given = {name: value for name, value in vars(flags).items() if value is not None}
     inputs = {name: value for name, value in given.items() if isinstance(value, Path)}
     with running(
@@ -67,43 +72,37 @@ def _running(flags: Namespace, writes: list[str]) -> Iterator["Job"]:
         quiet=not flags.verbose,
         is_shared=True,
     ) as run:
-        if ignored := without_effect(flags):
-            log.warning("These flags have no counterpart, and no effect: %s.", ", ".join(ignored))
         yield run
 
 
-def _deconvolve(flags: Namespace) -> "Deconvolution":
-    from dataclasses import replace
-
-    from unstir.io.tables import read_table
-    from unstir.spatial.api import fit_slide, read_inputs
-    from unstir.spatial.data.settings import STRONGEST_SMOOTHING, Settings
-
+def _deconvolve(flags: Namespace) -> Deconvolution:
     if (flags.ref is None) != (flags.ref_anno is None) or not (flags.ref or flags.marker):
         raise InputError("Give a reference with both -r and -c, or profiles with -m.")
-    uses_cvae = bool(flags.use_cvae and flags.ref)
-    if uses_cvae and not has_extra("cvae"):
-        log.warning("The extra 'cvae' is not installed, so the default correction is used.")
-        uses_cvae = False
-    genes = None
-    if flags.ref and flags.marker:  # there are more genes than types, whichever way the table lies
-        genes = list(max(read_table(flags.marker, expects_header=True).numbers.axes[::-1], key=len))
-    settings = Settings(
-        genes=genes,
-        platform="cvae" if uses_cvae else "auto",
-        selection=0.0 if flags.lambda_r == 0 else None,
-        seed=flags.seed,
-    )
-    given = flags.query, flags.ref or flags.marker, flags.ref_anno
-    _, counts, spots, cells = read_inputs(*given, coordinates=flags.loc, adjacency=flags.adjacency)
-    graph = spots.adjacency
-    if graph is None or not graph.nnz:
-        settings = replace(settings, smoothing=0.0)
-    elif flags.lambda_g is not None:  # ours is for a spot's edges together, not for each
-        degrees = graph.sum(axis=1)
-        strength = flags.lambda_g * float(degrees[degrees > 0].mean())
-        settings = replace(settings, smoothing=min(strength, STRONGEST_SMOOTHING))
-    return fit_slide(counts, spots, cells, settings)
+    seed = Settings(seed=flags.seed).seed
+    options = Options(**{name: vars(flags)[name] for name in FIELDS})
+    options = with_cvae_settled(options, has_cells=flags.ref is not None)
+    given, genes = (flags.ref, flags.ref_anno), None
+    with stage("read"):
+        if flags.marker and options.use_cvae:  # there are more genes than types, however it lies
+            axes = read_table(flags.marker, expects_header=True).numbers.axes
+            genes = list(max(axes[::-1], key=len))
+        elif flags.marker:
+            if flags.ref:
+                log.warning("Without effect, as -m gives the profiles and the CVAE is off: -r, -c.")
+            given = flags.marker, None
+        samples, counts, spots, reference = read_inputs(
+            flags.query, *given, coordinates=flags.loc, adjacency=flags.adjacency, **_table(flags)
+        )
+    if spots.adjacency is None:  # SDePER never finds neighbours from positions
+        spots = replace(spots, adjacency=sparse.csr_array((len(spots.names),) * 2))
+    assert reference is not None
+    with stage("fit"):
+        return replace(estimate(counts, spots, reference, options, genes, seed), samples=samples)
+
+
+def _table(flags: Namespace) -> Any:
+    given = {name: vars(flags)[name] for name in TableOptions.__annotations__}
+    return {name: value for name, value in given.items() if value is not None}
 
 
 def _imputed_files(flags: Namespace, compression: str) -> dict[int, tuple[str, ...]]:
@@ -116,23 +115,20 @@ def _imputed_files(flags: Namespace, compression: str) -> dict[int, tuple[str, .
 
 def _append(rows: Any, path: Path) -> None:
     """All genes of a whole Visium slide on the finest grid would not fit in memory."""
-    from unstir.io.output import write_table
-
     write_table(rows, path, append=path.exists())
 
 
 def _impute(
-    proportions: Any, flags: Namespace, files: dict[int, tuple[str, ...]], run: "Job"
+    proportions: Any, flags: Namespace, files: dict[int, tuple[str, ...]], run: Job
 ) -> None:
-    from unstir.io.output import write_table
-    from unstir.spatial import impute
-    from unstir.spatial.output.map_reports import imputation_page
-
+    if files and flags.preserve_shape:
+        log.warning("Without effect, as the grid always reaches past the edge: preserve_shape.")
+    slide = read_slide(flags.query, **_table(flags)) if files and _table(flags) else flags.query
     for size, names in files.items():
-        with run.stage(f"impute {size}"):
+        with stage(f"impute {size}"):
             result = impute(
                 proportions,
-                flags.query,
+                slide,
                 coordinates=flags.loc,
                 factor=flags.diameter / size,
                 fill_holes=flags.hole_min_spots,
@@ -142,6 +138,8 @@ def _impute(
             write_table(places, run.folder.file(names[0]))
             write_table(result.proportions, run.folder.file(names[1]))
         if flags.diagnosis:
+            from unstir.spatial.output.map_reports import imputation_page  # matplotlib is slow
+
             page = imputation_page(result, flags.query.name)
             page.write(
                 run.folder.file(f"impute_diameter_{size}_diagnosis.html"), run.record.warnings

@@ -1,7 +1,7 @@
 """`deconvolve`: the workflow's entry point."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
@@ -31,6 +31,8 @@ from unstir.spatial.reading.layout_checks import check_order, told_apart
 from unstir.spatial.reading.references import load_reference, with_plain_profiles
 from unstir.spatial.reading.side_tables import gene_list
 from unstir.spatial.result import Deconvolution
+from unstir.spatial.sdeper.estimator import estimate
+from unstir.spatial.sdeper.options import sdeper_options
 
 
 @recorded
@@ -49,6 +51,8 @@ def deconvolve(
     sections: Any = None,
     cell_counts: Any = None,
     genes: Iterable[str] | str | os.PathLike[str] | None = None,
+    method: str = "unstir",
+    sdeper: Mapping[str, Any] | None = None,
     platform: str = "auto",
     selection: float | None = None,
     smoothing: float | None = None,
@@ -86,6 +90,9 @@ def deconvolve(
         The number of cells in each spot, to be shared out among the types.
     genes : names or path
         The genes to use; by default they are chosen.
+    method, sdeper
+        "sdeper" runs SDePER's published estimator. In place of the next five options it takes
+        `sdeper`, a dict with the names of its flags, such as {"lambda_r": 0.72}.
     platform
         "auto" corrects for the difference between the two technologies; "cvae" does so with
         the help of SDePER's autoencoder; "none" does not.
@@ -107,6 +114,7 @@ def deconvolve(
     Deconvolution
     """
     settings = Settings(gene_list(genes), platform, selection, smoothing, max_types, seed, discover)
+    options = sdeper_options(method, sdeper, settings, reference, (reference_batch, type_groups))
     with use_threads():
         with stage("read"):
             slides, counts, spots, cells = read_inputs(
@@ -129,7 +137,11 @@ def deconvolve(
                 else cells_per_spot(spots, cell_counts, table.get("decimal"))
             )
         with stage("fit"):
-            result = replace(fit_slide(counts, spots, cells, settings), samples=slides)
+            if options and cells:
+                result = estimate(counts, spots, cells, options, settings.genes, seed)
+            else:
+                result = fit_slide(counts, spots, cells, settings)
+    result = replace(result, samples=slides)
     check_order(spots, result.proportions.to_numpy())
     if n_cells is not None:
         result = replace(result, cell_counts=result.proportions * n_cells)

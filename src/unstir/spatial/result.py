@@ -29,10 +29,11 @@ class Deconvolution(Result):
     Attributes
     ----------
     proportions : spots x types
-        Shares of the spot's cells; each row sums to 1.
+        Shares of the spot's cells, or with `method="sdeper"`, of its RNA; each row sums to 1.
     lower, upper : spots x types
         The ends of a 90% interval for each proportion.
     presence_probability : spots x types
+        This and the interval are None with `method="sdeper"`, whose zeros are exact.
     rna_shares : spots x types
         Shares of the spot's RNA.
     spots : spots x (counts, depth_effect, misfit, dominant_type, and section if several)
@@ -56,9 +57,9 @@ class Deconvolution(Result):
     command: ClassVar[str] = "deconvolve"
 
     proportions: pd.DataFrame
-    lower: pd.DataFrame
-    upper: pd.DataFrame
-    presence_probability: pd.DataFrame
+    lower: pd.DataFrame | None
+    upper: pd.DataFrame | None
+    presence_probability: pd.DataFrame | None
     rna_shares: pd.DataFrame
     spots: pd.DataFrame
     profiles: pd.DataFrame
@@ -75,11 +76,21 @@ class Deconvolution(Result):
         return "Deconvolution({:,} spots, {} types)".format(*self.proportions.shape)
 
     @property
+    def is_sdeper(self) -> bool:
+        return self.chosen.get("method") == "sdeper"
+
+    @property
+    def share_of(self) -> str:
+        """What the proportions are shares of: "cells" or "RNA"."""
+        return "RNA" if self.is_sdeper else "cells"
+
+    @property
     def presence(self) -> pd.DataFrame:
         """1 where a type is more likely present than not, or is the spot's main one; else 0."""
         shares = self.proportions.to_numpy()
         is_main = shares == shares.max(axis=1, keepdims=True)
-        called = (is_main | (self.presence_probability.to_numpy() >= 0.5)).astype(np.float32)
+        chance = shares > 0 if self.presence_probability is None else self.presence_probability
+        called = (is_main | (np.asarray(chance) >= 0.5)).astype(np.float32)
         called[np.isnan(shares)] = np.nan
         return pd.DataFrame(called, *self.proportions.axes, copy=False)
 

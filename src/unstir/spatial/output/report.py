@@ -21,7 +21,7 @@ def deconvolution_page(result: Deconvolution, slide_name: str) -> Page:
         page = Page(
             f"Cell types in {slide_name}",
             f"{n_spots:,} spots and {n_types} cell types, {genes} shared genes. "
-            "Proportions are shares of a spot's cells.",
+            f"Proportions are shares of a spot's {result.share_of}.",
         )
     else:
         page = Page(
@@ -101,8 +101,11 @@ def _add_quality(page: Page, result: Deconvolution) -> None:
 def _add_tuning(page: Page, result: Deconvolution) -> None:
     page.section(
         "Tuning",
-        "Unless it was given, each strength is the weakest that predicts held-out genes within "
-        "the noise of the best. Smoothing is off unless neighbours predict a spot better "
+        "SDePER's estimator: selection is its lambda_r, and smoothing its lambda_g. Unless it was "
+        "given, each is the strength that predicts held-out genes best."
+        if result.is_sdeper
+        else "Unless it was given, each strength is the weakest that predicts held-out genes "
+        "within the noise of the best. Smoothing is off unless neighbours predict a spot better "
         "than the slide's average does.",
     )
     chosen = result.chosen
@@ -129,7 +132,7 @@ def _add_cvae(page: Page, result: Deconvolution) -> None:
         "Autoencoder",
         "In the latent space, the slide's spots should lie among the pseudo-spots made from the "
         "reference; a cloud of their own is something that the reference cannot make. Profiles "
-        "off the diagonal were changed for the slide's platform.",
+        "off the diagonal were changed by the network.",
     )
     figure, (platforms, types) = panels(2, 2, (6, 3.8))
     plots.cvae_latent(result, False, platforms)

@@ -64,7 +64,7 @@ def proportion(
     drawn = spot_map(result).draw(ax, values, cmap="viridis", vmin=0, vmax=top)
     ax.set_title(f"{plain(cell_type, 26)}\n0 to {top:.0%}", fontsize=10, y=1)
     if colorbar:
-        ax.figure.colorbar(drawn, ax=ax, shrink=0.7, label="Share of cells")
+        ax.figure.colorbar(drawn, ax=ax, shrink=0.7, label=f"Share of {result.share_of}")
     return ax
 
 
@@ -98,7 +98,7 @@ def composition(result: Deconvolution, ax: Axes | None = None) -> Axes:
     """Bars of each type's mean proportion."""
     ax, means = axes_or_new(ax), result.proportions.mean().sort_values()
     ax.barh(range(len(means)), 100 * means, color=ACCENT, tick_label=list(map(plain, means.index)))
-    ax.set(xlabel="Mean share of a spot's cells (%)", ylim=(-0.7, len(means) - 0.3))
+    ax.set(xlabel=f"Mean share of a spot's {result.share_of} (%)", ylim=(-0.7, len(means) - 0.3))
     return ax
 
 
@@ -186,10 +186,10 @@ def cvae_latent(result: Deconvolution, by_type: bool = False, ax: Axes | None = 
 
 
 def cvae_profiles(result: Deconvolution, ax: Axes | None = None) -> Axes:
-    """Each gene's share of each type's counts, in the reference and as decoded for the slide."""
+    """Each gene's share of each type's counts, in the reference and as the network decoded it."""
     learnt, ax = _learnt(result), axes_or_new(ax)
     ax.scatter(learnt.given, learnt.decoded, 4, ACCENT, alpha=0.3, linewidths=0)
-    ax.set(xscale="log", yscale="log", xlabel="In the reference", ylabel="Decoded for the slide")
+    ax.set(xscale="log", yscale="log", xlabel="In the reference", ylabel="As decoded")
     ax.axline((1e-3, 1e-3), (1e-2, 1e-2), color=CONTRAST, linewidth=1)
     return ax
 
