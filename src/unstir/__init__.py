@@ -7,6 +7,7 @@ __version__ = "0.2.2"
 
 # Public names load on first use, so that `unstir --help` imports no numerical library.
 _WORKFLOWS = [
+    "compare",
     "cytometry",
     "factor",
     "gcms",

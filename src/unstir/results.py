@@ -22,6 +22,7 @@ from unstir.errors import InputError
 from unstir.io.output import OutputFolder, write_table
 from unstir.io.samples import Samples
 from unstir.io.staging import RECORD
+from unstir.io.tables import numeric_columns, read_cells
 
 if TYPE_CHECKING:
     from unstir.report.page import Page
@@ -29,9 +30,11 @@ if TYPE_CHECKING:
 Arguments = ParamSpec("Arguments")
 AnyResult = TypeVar("AnyResult", bound="Result")
 Writer: TypeAlias = Callable[[Path], None]
+Unit: TypeAlias = Literal["count", "share", "amount", "signal"]
 
 REPORT = "report.html"
-FEATURES = "features_by_sample.csv"
+FEATURES, EXPOSURES = "features_by_sample.csv", "exposures_by_sample.csv"
+ANNOTATIONS = "rows.csv"
 
 
 @dataclass(frozen=True)
@@ -42,21 +45,28 @@ class BySample:
     ----------
     abundance : samples x parts
     unit
-        "count" for numbers of events or spots, "share" for fractions of a whole, and "amount" for
-        quantities on a scale of their own, such as areas.
+        "count" for numbers of events or spots, "share" for fractions of a whole, "amount" for
+        quantities that samples can be compared by as they are, and "signal" for those that need
+        normalising, such as areas.
     totals
         For shares, how many cells or spots each sample's rest on.
     features : (sample, part) x features
         What was measured within each part, such as a marker's median. NaN where it has no value.
     feature_kind
         "marker" or "gene".
+    exposures : like `features`
+        For genes: a rate times its exposure is the number of counts that it rests on.
+    annotations : samples x columns
+        Text that describes the rows, where those may belong to larger samples.
     """
 
     abundance: pd.DataFrame
-    unit: Literal["count", "share", "amount"]
+    unit: Unit
     totals: pd.Series | None = None
     features: pd.DataFrame | None = None
     feature_kind: Literal["marker", "gene"] = "marker"
+    exposures: pd.DataFrame | None = None
+    annotations: pd.DataFrame | None = None
 
 
 @dataclass
@@ -155,15 +165,15 @@ class Result(ABC):
         amounts = self.by_sample()
         if not (path := folder.file(self.abundance_file)).exists():
             write_table(amounts.abundance.rename_axis("sample"), path)
-        if amounts.features is not None:
-            features = amounts.features.rename_axis(["sample", "part"])
-            keyed = features.reset_index(allow_duplicates=True)
-            write_table(keyed, folder.file(FEATURES), index=False)
+        for name, table in ((FEATURES, amounts.features), (EXPOSURES, amounts.exposures)):
+            if table is not None:
+                keyed = table.rename_axis(["sample", "part"]).reset_index(allow_duplicates=True)
+                write_table(keyed, folder.file(name), index=False)
         return {
             "abundance": self.abundance_file,
             "unit": amounts.unit,
             "totals": None if amounts.totals is None else amounts.totals.to_dict(),
-            "feature_kind": None if amounts.features is None else amounts.feature_kind,
+            "feature_kind": amounts.feature_kind,
         }
 
 
@@ -190,17 +200,23 @@ def read_by_sample(folder: Path) -> tuple[Samples, BySample]:
             f"{folder} has no amounts by sample; run 'unstir {record['command']}' again, or give "
             "a table of samples by parts."
         )
-    totals = about["totals"] and pd.Series(about["totals"])
-    features = about["feature_kind"] and _read_own_table(folder / FEATURES, 2)
-    abundance = _read_own_table(folder / about["abundance"], 1)
-    kind: Any = about["feature_kind"] or "marker"
-    amounts = BySample(abundance, about["unit"], totals, features, kind)
+    features, exposures = (
+        _read_own_table(folder / name, 2) if name in record["outputs"] else None
+        for name in (FEATURES, EXPOSURES)
+    )
+    amounts = BySample(
+        _read_own_table(folder / about["abundance"], 1),
+        about["unit"],
+        about["totals"] and pd.Series(about["totals"]),
+        features,
+        about["feature_kind"],
+        exposures,
+        read_cells(folder / ANNOTATIONS).iloc[:, 1:] if ANNOTATIONS in record["outputs"] else None,
+    )
     return Samples.from_record(record["samples"]), amounts
 
 
 def _read_own_table(path: Path, n_keys: int) -> pd.DataFrame:
-    from unstir.io.tables import numeric_columns, read_cells
-
     table = read_cells(path)
     keys, values = table.iloc[:, :n_keys], table.iloc[:, n_keys:]
     rows = pd.MultiIndex.from_frame(keys) if n_keys > 1 else pd.Index(keys.iloc[:, 0])

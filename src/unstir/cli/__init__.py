@@ -12,6 +12,7 @@ import typer
 from unstir import __version__
 from unstir.cli.assign import assign
 from unstir.cli.cluster import cluster
+from unstir.cli.compare import compare
 from unstir.cli.deconvolve import deconvolve
 from unstir.cli.demo import demo
 from unstir.cli.expression import expression
@@ -37,6 +38,7 @@ COMMANDS: list[Callable[..., None]] = [
     gcms,
     cluster,
     assign,
+    compare,
 ]
 for command in COMMANDS:
     app.command()(command)

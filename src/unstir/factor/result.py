@@ -73,7 +73,7 @@ class Factorisation(Result):
         }
 
     def by_sample(self) -> BySample:
-        return BySample(self.weights, "amount")
+        return BySample(self.weights, "amount", annotations=self.rows)
 
     def report(self) -> "Page":
         from unstir.factor.report import build_report

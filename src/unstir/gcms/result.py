@@ -71,7 +71,7 @@ class Analysis(Result):
         return files | {"spectra.msp": partial(write_msp, self.compounds, self.spectra)}
 
     def by_sample(self) -> BySample:
-        return BySample(self.areas.T, "amount")
+        return BySample(self.areas.T, "signal")
 
     def report(self) -> "Page":
         from unstir.gcms.report import build_report

@@ -7,6 +7,7 @@ from unstir.spatial.api import deconvolve, read_slide
 from unstir.spatial.downstream.expression import expression_by_type
 from unstir.spatial.downstream.imputation import Imputation, impute
 from unstir.spatial.downstream.niches import Niches, find_niches
+from unstir.spatial.downstream.type_rates import TypeRates, rates_by_type
 from unstir.spatial.result import Deconvolution
 from unstir.spatial.simulate import simulate
 
@@ -14,10 +15,12 @@ __all__ = [
     "Deconvolution",
     "Imputation",
     "Niches",
+    "TypeRates",
     "deconvolve",
     "expression_by_type",
     "find_niches",
     "impute",
+    "rates_by_type",
     "read_slide",
     "simulate",
 ]

@@ -11,9 +11,8 @@ import numpy as np
 import pandas as pd
 
 from unstir.engine.arrays import Array
-from unstir.engine.likelihood.families import Poisson
 from unstir.engine.parallel.blocks import use_threads
-from unstir.engine.row_solver.rows import proportions_of, solve_rows
+from unstir.engine.row_solver.rows import proportions_of
 from unstir.errors import InputError, listing
 from unstir.io.samples import Samples
 from unstir.io.tables import TableOptions
@@ -22,6 +21,7 @@ from unstir.spatial.data.counts import Counts, shuffled
 from unstir.spatial.data.genes import find_genes, own_genes
 from unstir.spatial.data.spots import Spots, title_of
 from unstir.spatial.downstream.composition import Composition, load_composition
+from unstir.spatial.downstream.rates import regional_rates, regions_of, regress
 from unstir.spatial.fit.panel import MOST_VALUES
 from unstir.spatial.reading.cohort import cohort_samples, is_cohort, join_slides
 from unstir.spatial.reading.from_anndata import with_kind
@@ -77,18 +77,33 @@ def counted_slide(composition: Composition, slide: Any) -> tuple[Counts, Spots]:
     return join_slides(slides, with_spots_as_rows)[1:]
 
 
-def gene_counts(composition: Composition, slide: Counts, genes: Genes | None) -> GeneCounts:
+def counted_genes(
+    composition: Composition, slide: Counts, genes: Genes | None
+) -> tuple[Counts, Array]:
+    """The counts on the chosen genes, and the row of each spot of the composition, or -1."""
     counts, rows = _matched(composition, slide)
-    own, is_counted = with_kind(own_genes(counts)), rows >= 0
-    chosen = _chosen_genes(own, genes)
-    check_size(len(rows), len(chosen))
+    own = with_kind(own_genes(counts))
+    return own.on(_chosen_genes(own, genes)), rows
+
+
+def shares_of_rna(composition: Composition) -> Array:
+    """Counts come in proportion to these. Another program's table mostly holds them already."""
+    table = composition.proportions if composition.rna_shares is None else composition.rna_shares
+    return np.asarray(table.to_numpy())
+
+
+def gene_counts(composition: Composition, slide: Counts, genes: Genes | None) -> GeneCounts:
+    counts, rows = counted_genes(composition, slide, genes)
+    is_counted = rows >= 0
+    check_size(len(rows), counts.n_genes)
     depth = np.concatenate(counts.map(lambda _, block: np.ravel(np.asarray(block.sum(axis=1)))))
-    depth, values = depth[rows] * is_counted, own.on(chosen).take(rows[is_counted])
+    depth, values = depth[rows] * is_counted, counts.take(rows[is_counted])
     if not is_counted.all():  # such spots have no proportions either, so any row will do
         values = values[np.cumsum(is_counted) - 1]
     if not depth[composition.is_known].any():
         raise InputError(f"{counts.source} has no counts in the spots that have proportions.")
-    return GeneCounts(own.genes[chosen], values, depth, _rates(composition, values, depth))
+    rates = _rates(composition, values, depth, composition.proportions.to_numpy())
+    return GeneCounts(counts.genes, values, depth, rates)
 
 
 def _matched(composition: Composition, counts: Counts) -> tuple[Counts, Array]:
@@ -124,15 +139,28 @@ def _chosen_genes(own: Counts, genes: Genes | None) -> Array:
     return np.asarray(pd.unique(found[found >= 0]))
 
 
-def _rates(composition: Composition, counts: Array, depth: Array) -> Array:
-    """Poisson regression of each gene on the spots' proportions."""
+def _rates(composition: Composition, counts: Array, depth: Array, shares: Array) -> Array:
     order = shuffled(composition.proportions.index, 0)
     sample = order[(composition.is_known & (depth > 0))[order]][:_SAMPLED_SPOTS]
-    shares = composition.proportions.to_numpy()[sample]
-    # A little of every type in every spot, so that no count is impossible.
-    exposure = depth[sample, None] * (shares + 1e-3 * shares.mean(axis=0))
-    rates = solve_rows(counts[sample].T, exposure.T.astype(np.float32), Poisson()).weights.T
-    return np.asarray(rates + 1e-3 * counts[sample].sum(axis=0) / depth[sample].sum(), np.float32)
+    return regress(counts[sample], depth[sample, None] * shares[sample]).astype(np.float32)
+
+
+def _split(composition: Composition, found: GeneCounts) -> Array:
+    """(n_spots, n_genes, n_types), by each type's share of RNA and its rate in that region."""
+    shares = shares_of_rna(composition)
+    layout, known = composition.layout, np.flatnonzero(composition.is_known)
+    sections = np.zeros(len(known)) if layout.sections is None else layout.sections[known]
+    groups = pd.Series(known).groupby(sections, dropna=False).indices
+    regions = regions_of([known[rows] for rows in groups.values()], layout.coordinates)
+    exposure = np.nan_to_num(found.depth[:, None] * shares)
+    common = _rates(composition, found.counts, found.depth, shares)
+    local = regional_rates(found.counts * exposure.any(axis=1)[:, None], exposure, regions, common)
+    split = np.full((*found.counts.shape, shares.shape[1]), np.nan, np.float32)
+    for rows, rates in zip(regions, local.astype(np.float32), strict=True):
+        split[rows] = (
+            proportions_of(shares[rows, None] * (rates.T + 1e-30)) * found.counts[rows, :, None]
+        )
+    return split
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -196,12 +224,9 @@ def split_expression(
     with use_threads(), stage("fit"):
         composition = load_composition(proportions, key=key, **table)
         found = gene_counts(composition, counted_slide(composition, slide)[0], genes)
-    shares = composition.proportions
-    check_size(len(shares), shares.shape[1] * len(found.names))
-    split = (
-        proportions_of(shares.to_numpy()[:, None] * (found.rates.T + 1e-30))
-        * found.counts[..., None]
-    )
+        shares = composition.proportions
+        check_size(len(shares), shares.shape[1] * len(found.names))
+        split = _split(composition, found)
     columns = pd.MultiIndex.from_product([found.names, shares.columns], names=["gene", "type"])
     frame = pd.DataFrame(split.reshape(len(shares), -1), shares.index, columns)
     return Expression(frame, composition, composition.samples)
