@@ -30,7 +30,8 @@ def demo(
     ] = None,
     seed: Seed = 0,
 ) -> None:
-    """Simulate data with a known answer, analyse it, and write a report."""
+    """Simulate data with a known answer and analyse it; then a small study, and compare it."""
+    from unstir.cli.demo_studies import run_study
     from unstir.io.output import OutputFolder
 
     if workflow not in DEMOS:
@@ -41,3 +42,4 @@ def demo(
         module.write_demo(folder, seed)
         folder.publish({"seed": seed})
     module.run_demo(folder.path, output)
+    run_study(workflow, output, seed)

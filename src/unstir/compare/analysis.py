@@ -141,11 +141,11 @@ def compare(
     chosen = {
         "unit": amounts.unit,
         "parts_of_the_blanks": background,
+        "left_out_before": study.left_out,
         "half_weight_count": {name: test.half_weight for name, test in tests.items()},
         "prior_freedom": {name: test.prior_freedom for name, test in tests.items()},
     }
     ordered = differences.sort_values(["q", "p"], kind="stable", ignore_index=True)
-    chosen["left_out_before"] = study.left_out
     result = Comparison(ordered, replace(study, left_out={}), chosen, amounts, design, measures)
     for caution in sentences.cautions(result):
         log.warning("%s", caution)

@@ -4,12 +4,13 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from unstir.engine.arrays import Array
 from unstir.errors import InputError
 from unstir.results import BySample
 
-_PRIOR_COUNT = 0.5  # added to a count of a typical sample, so that zero has a logarithm
+_PRIOR_COUNT = 0.5  # added to a count, so that zero has a logarithm
 _FEWEST_EVENTS = 3  # for a median
 _FEWEST_COUNTS = 5  # of a gene in a type, in the mean of the samples
 _DETECTION_QUANTILE = 0.05  # of all signals above zero; half of it stands in for less
@@ -43,6 +44,7 @@ class Measure(NamedTuple):
     counted: Array | None = None
     exposure: Array | None = None
     is_floored: Array | None = None
+    are_counts: bool = False  # whole events, as opposed to estimated shares of them
 
     @property
     def is_logged(self) -> bool:
@@ -74,23 +76,40 @@ def _shares(amounts: BySample) -> Measure:
     sums = np.nansum(given, axis=0)
     shares = given / np.where(sums > 0, sums, np.nan)
     keys = _keys(amounts.abundance.columns)
-    if amounts.unit == "count" or amounts.totals is not None:
-        totals = sums if amounts.totals is None else amounts.totals.to_numpy(float)
-        return log_odds(keys, shares * totals, (1 - shares) * totals)
+    if amounts.unit == "count":
+        return log_odds(keys, given, sums - given, are_counts=True)
+    if amounts.totals is not None:
+        totals = amounts.totals.to_numpy(float)
+        return log_odds(keys, shares * totals, (1 - shares) * totals, are_counts=False)
     least = np.nanmin(shares, initial=1, where=shares > 0)  # as if it were one count
-    return log_odds(keys, shares / least, (1 - shares) / least)._replace(
-        counted=None, exposure=None
+    measure = log_odds(keys, shares / least, (1 - shares) / least, are_counts=False)
+    return measure._replace(counted=None, exposure=None)
+
+
+def log_odds(keys: pd.DataFrame, hits: Array, misses: Array, are_counts: bool) -> Measure:
+    """Such that small and large samples of one share have the same mean."""
+    totals = np.where(hits + misses > 0, hits + misses, np.nan)
+    if are_counts:
+        values = _unbiased_log(hits, totals) - _unbiased_log(misses, totals)
+    else:
+        prior = _PRIOR_COUNT * totals / _mean(totals)[:, None]
+        values = np.log2((hits + prior) / (misses + prior))
+    percent, counted = 100 * hits / totals, np.minimum(hits, misses)
+    scale, unit = "log2 odds", "% of sample"
+    return Measure(
+        "abundance", keys, values, scale, percent, unit, counted, totals, None, are_counts
     )
 
 
-def log_odds(keys: pd.DataFrame, hits: Array, misses: Array) -> Measure:
-    """The prior count follows a sample's size, or zeros of small samples would seem higher."""
-    totals = hits + misses
-    prior = _PRIOR_COUNT * totals / np.fmax(_mean(totals), 1e-300)[:, None]
-    with np.errstate(divide="ignore", invalid="ignore"):
-        values, percent = np.log2((hits + prior) / (misses + prior)), 100 * hits / totals
-    counted = np.minimum(hits, misses)
-    return Measure("abundance", keys, values, "log2 odds", percent, "% of sample", counted, totals)
+def _unbiased_log(counts: Array, totals: Array) -> Array:
+    """Less the bias that the logarithm of a Poisson count has, at the share of all samples."""
+    expected = totals * (_mean(counts) / _mean(totals))[:, None]
+    logs, means, k = np.linspace(-30, 5, 351), np.logspace(-30, 5, 351, base=2), np.arange(100)
+    chances = np.exp(special.xlogy(k, means[:, None]) - means[:, None] - special.gammaln(k + 1))
+    bias = chances @ np.log2(k + _PRIOR_COUNT) - logs
+    return np.asarray(
+        np.log2(counts + _PRIOR_COUNT) - np.interp(np.log2(expected + 1e-9), logs, bias)
+    )
 
 
 def _of_amounts(amounts: BySample) -> Measure:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -41,7 +41,7 @@ def points(result: Comparison, part: object, feature: str = "", ax: Axes | None 
         x, colour = groups + 0.36 * (order * 0.618 % 1 - 0.5), np.array(colours(len(names)))[groups]
         means = pd.Series(y).groupby(groups).mean()
         ax.hlines(means, means.index - 0.3, means.index + 0.3, "black", linewidth=1)
-        slant = {"rotation": 30, "ha": "right"} if sum(map(len, names)) > 26 else {}
+        slant: Any = {"rotation": 30, "ha": "right"} if sum(map(len, names)) > 26 else {}
         ax.set_xticks(range(len(names)), [plain(name, 16) for name in names], **slant)
         ax.set_xlim(-0.6, len(names) - 0.4)
     if design.paired is not None:
@@ -68,7 +68,7 @@ def effects(
     rows = _rows(result, measure, contrast).head(most).sort_values("effect")
     ax, y = axes_or_new(ax, (5, 1 + 0.2 * len(rows))), np.arange(len(rows))
     ax.axvline(0, color=MUTED, linewidth=1, zorder=0)
-    ax.hlines(y, rows["lower"], rows["upper"], _colours(rows))
+    ax.hlines(y, rows["lower"], rows["upper"], list(_colours(rows)))
     ax.scatter(rows["effect"], y, 18, _colours(rows))
     names = [plain(label(r)) + " (follows)" * (r.role == "follows") for r in rows.itertuples()]
     ax.set_yticks(y, names, fontsize=8)
@@ -102,18 +102,17 @@ def sample_map(result: Comparison, shapes: str | None = None, ax: Axes | None = 
     shapes = shapes or next(iter(factors), None)
     kinds, names = pd.factorize(result.samples.column(shapes) if shapes else np.zeros(len(places)))
     if design.is_trend:
-        shading = {"cmap": "viridis", "vmin": design.by.min(), "vmax": design.by.max()}
+        shading: Any = {"cmap": "viridis", "vmin": design.by.min(), "vmax": design.by.max()}
         colour = design.by.to_numpy()
     else:
         shading, palette = {}, colours(len(design.by.cat.categories))
         colour = np.array(palette)[design.by.cat.codes]
-        for name, own in zip(design.by.cat.categories, palette, strict=True):
-            ax.scatter([], [], color=own, label=plain(name))
+        for name, shade in zip(design.by.cat.categories, palette, strict=True):
+            ax.scatter([], [], color=shade, label=plain(name))
     for kind, name in enumerate(names):
         marker = _MARKERS[kind % len(_MARKERS)]
-        drawn = ax.scatter(
-            *places[kinds == kind].T, 36, colour[kinds == kind], marker=marker, **shading
-        )
+        (x, y), own = places[kinds == kind].T, colour[kinds == kind]
+        drawn = ax.scatter(x, y, 36, own, marker=marker, **shading)
         if shapes and kind < len(_MARKERS):
             ax.scatter([], [], color="grey", marker=marker, label=plain(f"{shapes} {name}"))
     if design.is_trend:

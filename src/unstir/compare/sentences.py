@@ -21,7 +21,7 @@ _BLIND_MARKER = 0.5  # the like, on the scale of transformed markers
 
 
 def label(row: Any) -> str:
-    part = f"population {row.part}" if row.part.isdigit() else row.part
+    part = f"part {row.part}" if row.part.isdigit() else row.part
     return f"{row.feature} in {part}" if row.feature else str(part)
 
 

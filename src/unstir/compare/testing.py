@@ -145,7 +145,7 @@ def with_drivers(table: pd.DataFrame, shares: Measure, design: Design) -> pd.Dat
         if not is_found.any():
             continue
         own = _against_steady(rows, hits, shares, design)
-        is_own = (own["p"] < LEVEL).to_numpy() & (own["effect"].to_numpy() * rows["effect"] > 0)
+        is_own = (own["q"] < LEVEL).to_numpy() & (own["effect"].to_numpy() * rows["effect"] > 0)
         rising = rows["effect"].to_numpy() > 0
         opposes = np.where(rising, (is_own & ~rising).any(), (is_own & rising).any())
         roles = np.select([is_found & is_own, is_found & opposes], ["drives", "follows"], "")
@@ -165,5 +165,5 @@ def _against_steady(
     distance[rows["p"].isna()] = np.inf
     is_steady = distance <= np.sort(distance)[np.isfinite(distance).sum() // 2]
     others = np.nansum(hits[is_steady], axis=0) - hits * is_steady[:, None]
-    own = tested(log_odds(shares.keys, hits, others), design).table
+    own = tested(log_odds(shares.keys, hits, others, shares.are_counts), design).table
     return own[own["contrast"] == design.contrasts[contrast]]

@@ -1,5 +1,6 @@
 """A slide with a known answer, and a reference from another platform."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -24,6 +25,9 @@ def simulate(
     counts_per_cell: float = 150,
     cells_per_type: int = 100,
     platform_effect: float = 0.6,
+    abundances: Mapping[str, float] | None = None,
+    levels: Mapping[tuple[str, str], float] | None = None,
+    donor: int = 0,
     seed: int = 0,
 ) -> tuple["AnnData", "AnnData"]:
     """Simulate a hexagonal slide of layered tissue. The first two types are closely related.
@@ -38,6 +42,11 @@ def simulate(
     platform_effect
         The standard deviation of the genes' log gains; each type's profile also shifts by a
         quarter of that.
+    abundances, levels
+        Factors on some types' numbers, {"Microglia": 2}, and on a gene's expression in one type
+        of the slide, {("Astrocyte", "Gene7"): 3}.
+    donor
+        Donors from 1 on share the seed's types, and vary in their numbers and in every gene.
     seed
 
     Returns
@@ -60,7 +69,16 @@ def simulate(
 
     points = _hexagonal(n_spots)
     n_cells = 1 + rng.poisson(cells_per_spot - 1, n_spots)
-    cells = rng.multinomial(n_cells, _tissue(rng, points, n_types))
+    tissue = _tissue(rng, points, n_types)
+    if donor:
+        rng = np.random.default_rng([seed, donor])
+        tissue = proportions_of(tissue * rng.lognormal(0, 0.12, n_types))
+        seen *= rng.lognormal(0, 0.1, n_genes)
+    if abundances:
+        tissue = proportions_of(tissue * [abundances.get(name, 1) for name in names])
+    for (name, gene), factor in (levels or {}).items():
+        seen[names.index(name), genes.index.get_loc(gene)] *= factor
+    cells = rng.multinomial(n_cells, tissue)
     spots = pd.DataFrame({"n_cells": n_cells}, [f"spot{i + 1}" for i in range(n_spots)])
     slide = AnnData(_counts(rng, cells, seen), spots, genes.copy())
     slide.obsm["spatial"] = 100 * points
