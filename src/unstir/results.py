@@ -58,6 +58,8 @@ class BySample:
         For genes: a rate times its exposure is the number of counts that it rests on.
     annotations : samples x columns
         Text that describes the rows, where those may belong to larger samples.
+    labels
+        What a reader should be told of a part whose name is only a number or a code.
     """
 
     abundance: pd.DataFrame
@@ -67,6 +69,7 @@ class BySample:
     feature_kind: Literal["marker", "gene"] = "marker"
     exposures: pd.DataFrame | None = None
     annotations: pd.DataFrame | None = None
+    labels: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass
@@ -174,6 +177,7 @@ class Result(ABC):
             "unit": amounts.unit,
             "totals": None if amounts.totals is None else amounts.totals.to_dict(),
             "feature_kind": amounts.feature_kind,
+            "labels": amounts.labels,
         }
 
 
@@ -212,6 +216,7 @@ def read_by_sample(folder: Path) -> tuple[Samples, BySample]:
         about["feature_kind"],
         exposures,
         read_cells(folder / ANNOTATIONS).iloc[:, 1:] if ANNOTATIONS in record["outputs"] else None,
+        about["labels"],
     )
     return Samples.from_record(record["samples"]), amounts
 

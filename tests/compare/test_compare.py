@@ -75,7 +75,8 @@ def test_small_files_in_one_group_make_no_rare_part_differ():
     rng, sheet = np.random.default_rng(0), sheet_of(10)
     shares = np.append(np.full(10, 1e-4), np.full(5, 0.1998))
     counts = rng.multinomial(np.where(sheet["group"] == "a", 500, 20_000), shares)
-    assert compare(pd.DataFrame(counts, sheet["file"]), sheet, **GROUPS).findings.empty
+    found = compare(pd.DataFrame(counts, sheet["file"]), sheet, **GROUPS).differences
+    assert found.loc[found["part"].astype(int) < 10, "p"].min() > 0.02
 
 
 def test_signals_are_normalised_blanks_filter_and_an_absent_compound_is_found():

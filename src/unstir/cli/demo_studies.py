@@ -53,12 +53,15 @@ def _slides(folder: OutputFolder, seed: int) -> Study:
     gene = (means.loc["Astrocyte"] ** 2 / means.sum()).nlargest(8).index[-1]
     write_h5ad(reference, folder.file("reference.h5ad"))
     for donor, (name, is_treated) in enumerate(_SAMPLES.items(), 1):
-        more, higher = {"Microglia": 1 + is_treated}, {("Astrocyte", gene): 1 + 2 * is_treated}
+        more, higher = (
+            {"Oligodendrocyte": 1 + is_treated},
+            {("Astrocyte", gene): 1 + 2 * is_treated},
+        )
         slide = simulate(225, 200, abundances=more, levels=higher, donor=donor, seed=seed)[0]
         write_h5ad(slide, folder.file(f"{name}.h5ad"))
     slides, cells = _files(folder, ".h5ad"), folder.path / "reference.h5ad"
     return (
-        f"microglia double, and {gene} triples in astrocytes",
+        f"oligodendrocytes double, and {gene} triples in astrocytes",
         lambda out: deconvolve(slides, out, reference=cells, labels="cell_type", quiet=True),
     )
 

@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 _COLUMNS = [
     *("measure", "part", "feature", "contrast", "effect", "lower", "upper", "p", "q"),
-    *("baseline_mean", "mean", "detectable", "own_effect", "role"),
+    *("baseline_mean", "mean", "detectable", "own_effect", "role", "label"),
 ]
 
 
@@ -138,6 +138,7 @@ def compare(
     if differences["p"].isna().all():
         raise InputError("Nothing can be tested: no part varies among enough of the samples.")
     differences["role"] = differences["role"].astype(object).where(differences["role"].notna(), "")
+    differences["label"] = differences["part"].map(lambda part: amounts.labels.get(part, ""))
     chosen = {
         "unit": amounts.unit,
         "parts_of_the_blanks": background,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from textwrap import fill
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -52,7 +53,7 @@ def points(result: Comparison, part: object, feature: str = "", ax: Axes | None 
     if measure.is_logged:
         ax.set_ylim(bottom=0)
     surest = next(rows.itertuples())
-    ax.set_title(f"{plain(label(surest))}\nq = {surest.q:.2g}", fontsize=10)
+    ax.set_title(f"{fill(plain(label(surest), 56), 30)}\nq = {surest.q:.2g}", fontsize=10)
     ax.set_ylabel(measure.unit)
     return ax
 
@@ -70,7 +71,7 @@ def effects(
     ax.axvline(0, color=MUTED, linewidth=1, zorder=0)
     ax.hlines(y, rows["lower"], rows["upper"], list(_colours(rows)))
     ax.scatter(rows["effect"], y, 18, _colours(rows))
-    names = [plain(label(r)) + " (follows)" * (r.role == "follows") for r in rows.itertuples()]
+    names = [plain(label(r), 44) + " (follows)" * (r.role == "follows") for r in rows.itertuples()]
     ax.set_yticks(y, names, fontsize=8)
     ax.set(xlabel=_axis_name(result, rows), ylim=(-0.7, len(rows) - 0.3))
     return ax

@@ -67,5 +67,7 @@ def _add_measure(page: Page, result: Comparison, measure: str, rows: pd.DataFram
         page.figure(figure, f"Effects and a volcano plot, {contrast}")
     if len(rows) > _MOST_ROWS:
         page.text(f"The first {_MOST_ROWS} of {len(rows):,} rows; differences.csv has all.")
-    shown = rows.drop(columns="measure").head(_MOST_ROWS)
+    idle = ["measure", *["contrast"] * (len(result.design.contrasts) == 1)]
+    shown = rows.drop(columns=idle).head(_MOST_ROWS)
+    shown.insert(1, "label", shown.pop("label"))
     page.table(shown.loc[:, (shown.notna() & (shown != "")).any()], index=False)

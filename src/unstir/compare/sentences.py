@@ -21,7 +21,8 @@ _BLIND_MARKER = 0.5  # the like, on the scale of transformed markers
 
 
 def label(row: Any) -> str:
-    part = f"part {row.part}" if row.part.isdigit() else row.part
+    part = f"{row.part} ({row.label})" if row.label else row.part
+    part = f"part {part}" if row.part.isdigit() else part
     return f"{row.feature} in {part}" if row.feature else str(part)
 
 
@@ -29,17 +30,18 @@ def summary(result: Comparison) -> list[str]:
     said = []
     for (measure, contrast), rows in _by_question(result):
         found = rows[rows["q"] < LEVEL]
-        opening = f"{contrast[0].upper()}{contrast[1:]}" if result.design.is_trend else contrast
+        opening = f"P{contrast[1:]}" if result.design.is_trend else f"In {contrast}"
         if found.empty:
             said.append(
-                f"{opening}: none of {len(rows):,} {NOUNS[measure]} differs surely. That does not "
+                f"{opening}, none of {len(rows):,} {NOUNS[measure]} differs surely. That does not "
                 f"show them to be alike: {_reach(result, measure, rows)}."
             )
             continue
         verb = "differs" if len(found) == 1 else "differ"
-        said.append(f"{opening}: {len(found):,} of {len(rows):,} {NOUNS[measure]} {verb}.")
+        said.append(f"{opening}, {len(found):,} of {len(rows):,} {NOUNS[measure]} {verb}.")
         leading = found[found["role"] != "follows"]
-        said += [_finding(result, row) for row in leading.head(_NAMED).itertuples()]
+        findings = (_finding(result, row) for row in leading.head(_NAMED).itertuples())
+        said += [text.replace("part", "Part", text.startswith("part ")) for text in findings]
         if len(following := found[found["role"] == "follows"]):
             drivers = _joined([label(row) for row in found[found["role"] == "drives"].itertuples()])
             said.append(

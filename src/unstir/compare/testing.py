@@ -145,7 +145,7 @@ def with_drivers(table: pd.DataFrame, shares: Measure, design: Design) -> pd.Dat
         if not is_found.any():
             continue
         own = _against_steady(rows, hits, shares, design)
-        is_own = (own["q"] < LEVEL).to_numpy() & (own["effect"].to_numpy() * rows["effect"] > 0)
+        is_own = (own["q"] < LEVEL).to_numpy() & (own["effect"].to_numpy() / rows["effect"] > 0.5)
         rising = rows["effect"].to_numpy() > 0
         opposes = np.where(rising, (is_own & ~rising).any(), (is_own & rising).any())
         roles = np.select([is_found & is_own, is_found & opposes], ["drives", "follows"], "")

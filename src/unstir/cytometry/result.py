@@ -104,7 +104,9 @@ class Analysis(Result):
         """Counts of kept events, and the medians of the state markers, or without any of all."""
         medians = self.abundance.medians
         features = medians.iloc[:, len(self.cohort.panel) :] if self.cohort.states else medians
-        return BySample(self.abundance.counts, "count", features=features)
+        names = self.model.populations_.filter(["name", "cell_type", "phenotype"]).fillna("")
+        labels = {str(k): next(filter(None, row), "") for k, *row in names.itertuples()}
+        return BySample(self.abundance.counts, "count", features=features, labels=labels)
 
     def to_anndata(self, most: int | None = None) -> "AnnData":
         """The events with their labels, in memory.

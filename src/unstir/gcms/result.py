@@ -71,7 +71,9 @@ class Analysis(Result):
         return files | {"spectra.msp": partial(write_msp, self.compounds, self.spectra)}
 
     def by_sample(self) -> BySample:
-        return BySample(self.areas.T, "signal")
+        names = self.compounds["match"].replace("no match", "")
+        labels = (names + self.compounds["rt_min"].map(" at {:.2f} min".format)).str.strip()
+        return BySample(self.areas.T, "signal", labels=labels.to_dict())
 
     def report(self) -> "Page":
         from unstir.gcms.report import build_report
