@@ -26,6 +26,7 @@ from unstir.spatial.sdeper.stages import Stages, fit_stages
 log = logging.getLogger(__name__)
 
 _LEAST_PROFILE = 1e-12  # SDePER's; it keeps every mean positive
+_POOR_SIGMA = 1.0  # counts are then typically off by a factor of e
 
 
 def with_cvae_settled(options: Options, has_cells: bool) -> Options:
@@ -91,6 +92,12 @@ def estimate(
             "Spots with under %d counts in the genes used, whose rows are empty: %d.",
             LEAST_TOTAL,
             n_dropped,
+        )
+    if options.use_cvae and fit.model.noise.dispersion > _POOR_SIGMA:
+        log.warning(
+            "The spots that the CVAE decoded fit the profiles badly (sigma %.1f), so the "
+            "proportions may be far off; compare them with those of use_cvae false.",
+            fit.model.noise.dispersion,
         )
     if not chosen["converged"]:
         log.warning("The fit stopped at its limit of steps before all spots had settled.")
