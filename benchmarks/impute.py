@@ -13,7 +13,7 @@ import pandas as pd
 from scipy.spatial import KDTree
 
 from unstir import spatial
-from unstir.spatial.downstream.imputation import Interpolator
+from unstir.spatial.downstream.interpolation import Interpolator
 
 
 def sdeper_rule(points, values, places, step=0.4):

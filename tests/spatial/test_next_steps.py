@@ -8,7 +8,16 @@ import pytest
 
 from unstir import InputError
 from unstir.results import read_by_sample
-from unstir.spatial import Deconvolution, deconvolve, expression_by_type, impute, plots
+from unstir.spatial import (
+    Deconvolution,
+    Imputation,
+    deconvolve,
+    expression_by_type,
+    find_niches,
+    impute,
+    map_plots,
+    plots,
+)
 from unstir.spatial.downstream.composition import load_composition
 
 
@@ -104,3 +113,24 @@ def test_a_view_of_a_file_still_gives_its_result(slide, reference, tmp_path, cap
     found = deconvolve(view, reference, "cell_type")
     np.testing.assert_allclose(found.proportions, expected.proportions, atol=1e-6)
     assert "cannot hold results" in caplog.text
+
+
+def test_niches_and_maps_go_into_the_anndata_and_leave_with_their_run(slide, clean, tmp_path):
+    clean.store(slide, "mine")
+    niches, fine = find_niches(slide, n_niches=3), impute(slide, slide, genes="Gene1", factor=1)
+    assert list(slide.obs["mine_niche"]) == list(niches.labels["niche"])
+    slide.write_h5ad(path := tmp_path / "slide.h5ad")
+    for source in (slide, path):
+        drawn = map_plots.niche_make_up(source).images[0].get_array()
+        np.testing.assert_allclose(drawn, 100 * niches.make_up)
+        np.testing.assert_array_equal(Imputation.load(source).proportions, fine.proportions)
+    plt.close("all")
+    points = fine.to_anndata()
+    np.testing.assert_array_equal(points.X, fine.expression)
+    fine.write(tmp_path / "fine")
+    for source in (fine, points, tmp_path / "fine", tmp_path / "fine" / "imputation.h5ad"):
+        found = load_composition(source)
+        np.testing.assert_allclose(found.proportions, fine.proportions, atol=1e-6)
+        np.testing.assert_allclose(found.positions(), fine.points[["x", "y"]])
+    clean.store(slide, "mine")
+    assert not {"mine_niche", "mine_imputed"} & {*slide.obs, *slide.uns}

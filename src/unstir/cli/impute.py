@@ -1,5 +1,6 @@
 """`unstir impute`."""
 
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -30,6 +31,9 @@ def impute(
     factor: Annotated[float, typer.Option(help="How many times finer than the spots.")] = 3,
     spacing: Annotated[
         float | None, typer.Option(help="The grid's spacing in the units of x, instead.")
+    ] = None,
+    points: Annotated[
+        Path | None, typer.Option(help="A table of x and y to predict at, in place of a grid.")
     ] = None,
     fill_holes: Annotated[int, typer.Option(min=0, help="Fill holes of this many spots.")] = 1,
     key: Key = None,
@@ -64,9 +68,13 @@ def impute(
         "impute",
         output,
         writes=["points.csv", "proportions.csv"],
-        inputs={"proportions": proportions, "coords": coords, "slide": slides},
+        inputs={"proportions": proportions, "coords": coords, "slide": slides, "points": points},
         settings=settings | table,
         threads=threads,
         quiet=quiet,
     ) as job:
-        job.publish(imputation.impute(proportions, slides, coordinates=coords, **settings, **table))
+        job.publish(
+            imputation.impute(
+                proportions, slides, coordinates=coords, points=points, **settings, **table
+            )
+        )

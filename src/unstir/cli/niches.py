@@ -25,6 +25,10 @@ def niches(
     output: Output,
     coords: Coords = None,
     number: Annotated[int | None, typer.Option(help="Number of niches. [default: chosen]")] = None,
+    reach: Annotated[
+        float | None,
+        typer.Option(help="A neighbourhood's radius, in the units of x. [default: 1 or 2 steps]"),
+    ] = None,
     seed: Seed = 0,
     key: Key = None,
     header: Header = None,
@@ -51,12 +55,18 @@ def niches(
         output,
         writes=["niches.csv", "make_up.csv", "together.csv"],
         inputs={"proportions": proportions, "coords": coords},
-        settings={"number": number, "seed": seed, "key": key, **table},
+        settings={"number": number, "reach": reach, "seed": seed, "key": key, **table},
         threads=threads,
         quiet=quiet,
     ) as job:
         job.publish(
             find_niches(
-                proportions, coordinates=coords, n_niches=number, seed=seed, key=key, **table
+                proportions,
+                coordinates=coords,
+                n_niches=number,
+                reach=reach,
+                seed=seed,
+                key=key,
+                **table,
             )
         )

@@ -71,7 +71,7 @@ class RObject:
             return None
         values = self._node.value
         if "factor" in self.classes:
-            labels = np.append(None, self["levels"].values())  # type: ignore[arg-type]
+            labels = np.array([None, *self["levels"].values()], object)
             return pd.Categorical(labels[np.ma.filled(values, 0)])
         return (
             values.astype(float).filled(np.nan) if np.ma.is_masked(values) else np.asarray(values)

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, Unpack
 
 from unstir.engine.parallel.blocks import use_threads
@@ -16,10 +15,9 @@ from unstir.spatial.data.reference import Reference
 from unstir.spatial.data.settings import Settings
 from unstir.spatial.data.spots import Spots
 from unstir.spatial.fit.panel import choose_panel
-from unstir.spatial.output.into_anndata import as_anndata
+from unstir.spatial.output.into_anndata import as_anndata, fillable
 from unstir.spatial.pipeline import run_pipeline
 from unstir.spatial.reading.cohort import cohort_samples, is_cohort, join_slides, slide_samples
-from unstir.spatial.reading.formats.spatialdata import table_in
 from unstir.spatial.reading.inputs import (
     cells_per_spot,
     inside_tissue,
@@ -148,7 +146,7 @@ def deconvolve(
     if slides.left_out:
         result.chosen["slides_left_out"] = list(slides.left_out)
     for name, source in slides.sources.items() if is_cohort(slide) else [(None, slide)]:
-        if not isinstance(source, Path) and hasattr(data := table_in(source), "obs_names"):
+        if (data := fillable(source)) is not None:
             result.store(data, key_added, sample=name)
     return result
 

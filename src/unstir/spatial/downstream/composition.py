@@ -46,12 +46,15 @@ class Composition:
         Each sample's source holds its counts, or is None if they are not known.
     rna_shares : spots x types, or None
         Shares of the spot's RNA; another program's table has none.
+    key
+        Their place in `obsm`, if they came from an AnnData.
     """
 
     proportions: pd.DataFrame
     layout: Spots
     samples: Samples
     rna_shares: pd.DataFrame | None = None
+    key: str | None = None
 
     @cached_property
     def origins(self) -> pd.DataFrame:
@@ -97,18 +100,20 @@ def load_composition(
     if path and (path / "points.csv").exists():  # the folder of an imputation
         coordinates = path / "points.csv" if coordinates is None else coordinates
         path = path / "proportions.csv"
+    is_anndata = hasattr(table_in(source), "obsm")
+    is_anndata |= bool(path and (path.is_dir() or file_kind(path) == ".h5ad"))
+    if key is not None and not is_anndata:
+        raise InputError("--key chooses among the runs in an AnnData, and none was given.")
     if hasattr(source, "as_composition"):
         given: Composition = source.as_composition()
         return replace(given, layout=with_layout(given.layout, coordinates))
     if isinstance(source, Deconvolution):
         shares, rna_shares, samples = source.proportions, source.rna_shares, source.samples
         layout = Spots(shares.index, source.coordinates, source.sections)
-    elif hasattr(table_in(source), "obsm") or (
-        path and (path.is_dir() or file_kind(path) == ".h5ad")
-    ):
+    elif is_anndata:
         run = StoredRun.open(source, key)
         shares, rna_shares = run.table("proportions"), run.table("rna_shares")
-        layout, samples = run.spots, run.samples
+        layout, samples, key = run.spots, run.samples, run.key
     elif path or isinstance(source, pd.DataFrame) or np.ndim(source) == 2:
         frame = read_counts(path, **table) if path else pd.DataFrame(source)
         shares, layout = _from_table(frame, name, coordinates, table)
@@ -126,7 +131,7 @@ def load_composition(
     if rna_shares is not None:  # the user may have regrouped the proportions since
         is_alike = rna_shares.columns.equals(shares.columns)
         rna_shares = rna_shares.set_axis(shares.index) if is_alike else None
-    return Composition(shares, layout, samples, rna_shares)
+    return Composition(shares, layout, samples, rna_shares, key)
 
 
 def _from_table(

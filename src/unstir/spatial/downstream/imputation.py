@@ -1,20 +1,22 @@
 """Proportions and gene expression on a finer grid."""
 
 import logging
+import os
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Unpack
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
-from unstir.engine.arrays import Array, Matrix
+from unstir.engine.arrays import Array
 from unstir.engine.parallel.blocks import map_blocks, use_threads
-from unstir.engine.row_solver.rows import proportions_of
 from unstir.errors import InputError, listing
+from unstir.io.anndata_files import write_h5ad
 from unstir.io.samples import Samples
-from unstir.io.tables import TableOptions
+from unstir.io.tables import TableOptions, read_table
 from unstir.results import BySample, Result, Writer, recorded, stage, table_writer
 from unstir.spatial.data.lattice import axis_scales
 from unstir.spatial.data.spots import Spots, mean_shares, samples_in, title_of
@@ -26,8 +28,17 @@ from unstir.spatial.downstream.expression import (
     counted_slide,
     gene_counts,
 )
+from unstir.spatial.downstream.interpolation import (
+    Interpolator,
+    accuracy_of_genes,
+    accuracy_of_types,
+    expression_at,
+)
 from unstir.spatial.downstream.outline import Tissue
+from unstir.spatial.output.into_anndata import can_hold_results, fillable, storable
+from unstir.spatial.reading.from_anndata import SECTION_COLUMNS, points_of
 from unstir.spatial.reading.inputs import with_layout
+from unstir.spatial.reading.stored_runs import StoredRun
 
 if TYPE_CHECKING:
     from unstir.report.page import Page
@@ -36,15 +47,14 @@ log = logging.getLogger(__name__)
 
 MOST_POINTS = 50_000_000
 _BANDWIDTHS = (0.15, 0.22, 0.33, 0.5, 0.75, 1.1)  # in spot pitches
-_NEIGHBOURS = 24  # two rings of a square grid; further spots have next to no weight
-_LEFT_OUT = 4000  # spots that choose the bandwidths
+_REACH = 3  # spot pitches; a given point that is further from every spot gets no estimate
 _BLOCK = 8192
 _VALUES_AT_ONCE = 100_000_000
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Imputation(Result):
-    """All tables have a row for each grid point.
+    """All tables have a row for each point of the grid, or each that was given.
 
     Attributes
     ----------
@@ -53,7 +63,11 @@ class Imputation(Result):
     expression : points x genes, or None
         Each gene's share of the counts.
     spacing, bandwidths
-        Of the grid, and of each type's kernel, in the units of x.
+        Of the grid (None for given points), and of each type's kernel, in the units of x.
+    accuracy : types x (rmse, rmse_of_mean, r2)
+        Of spots predicted from the others, beside the error of their section's mean.
+    gene_accuracy : genes x correlation, or None
+        Between such spots' predicted and observed shares of the gene.
     spots
         What was imputed from.
     """
@@ -63,18 +77,81 @@ class Imputation(Result):
     points: pd.DataFrame
     proportions: pd.DataFrame
     expression: pd.DataFrame | None
-    spacing: float
+    spacing: float | None
     bandwidths: pd.Series
     spots: Composition
     samples: Samples
     chosen: dict[str, Any]
+    accuracy: pd.DataFrame
+    gene_accuracy: pd.DataFrame | None = None
 
     def files(self) -> dict[str, Writer]:
-        return {
+        files = {
             f"{name}.csv": table_writer(table.rename_axis("point"))
             for name in ("points", "proportions", "expression")
             if (table := getattr(self, name)) is not None
         }
+        files["accuracy.csv"] = table_writer(self.accuracy)
+        if self.gene_accuracy is not None:
+            files["gene_accuracy.csv"] = table_writer(self.gene_accuracy)
+        return files | {"imputation.h5ad": lambda path: write_h5ad(self.to_anndata(), path)}
+
+    def to_anndata(self) -> Any:
+        """Points x genes, with `obsm["spatial"]` and `obsm["proportions"]`, as a slide has them."""
+        from anndata import AnnData
+
+        points = self.points.set_axis(self.points.index.astype(str).rename(None))
+        values = (
+            np.zeros((len(points), 0), np.float32)
+            if self.expression is None
+            else self.expression.to_numpy()
+        )
+        genes = None if self.expression is None else self.gene_accuracy
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # about repeated names
+            data = AnnData(
+                values, points.drop(columns=["x", "y"]), None if genes is None else genes.copy()
+            )
+        columns = storable(self.proportions.columns)
+        data.obsm["spatial"] = points[["x", "y"]].to_numpy()
+        data.obsm["proportions"] = self.proportions.set_axis(data.obs_names).set_axis(
+            columns, axis=1
+        )
+        data.uns["proportions"] = {"types": self._about_types().assign(column=columns)}
+        return data
+
+    def _about_types(self) -> pd.DataFrame:
+        return self.accuracy.assign(bandwidth=self.bandwidths)
+
+    def store(self, data: Any, key: str = "proportions") -> None:
+        """Put all but the expression in `uns[key + "_imputed"]`, as the points are not its rows."""
+        if can_hold_results(data):
+            data.uns[f"{key}_imputed"] = {
+                "points": self.points.copy(),
+                "proportions": self.proportions.to_numpy(),
+                "types": self._about_types(),
+                "spacing": self.spacing or 0.0,
+            }
+
+    @classmethod
+    def load(cls, source: Any, key: str | None = None) -> "Imputation":
+        """From an AnnData that it was stored in; by default that of its latest run."""
+        run = StoredRun.open(source, key)
+        if (notes := run.data.uns.get(f"{run.key}_imputed")) is None:
+            raise InputError(f"{run.name} has no imputed maps; run impute on it first.")
+        spots, points, types = (
+            load_composition(source, key=run.key),
+            notes["points"],
+            notes["types"],
+        )
+        shares, spacing = (
+            pd.DataFrame(notes["proportions"], points.index, types.index),
+            notes["spacing"] or None,
+        )
+        accuracy = types.drop(columns="bandwidth")
+        return cls(
+            points, shares, None, spacing, types["bandwidth"], spots, spots.samples, {}, accuracy
+        )
 
     def by_sample(self) -> BySample:
         """Each sample's mean over its points; the totals are its spots."""
@@ -96,47 +173,6 @@ class Imputation(Result):
         return Composition(table, Spots(table.index, points, sections), samples_in(None, sections))
 
 
-class Interpolator:
-    """A weighted average of the nearest spots of the same piece of one section."""
-
-    def __init__(self, points: Array, values: Array, largest_filled_hole: int = 1) -> None:
-        self.values, self.tissue = values, Tissue(points, largest_filled_hole)
-        self._is_speck = np.bincount(self.tissue.pieces) < 3
-
-    def left_out_errors(self, bandwidths: Array) -> Array:
-        """Summed squared errors of spots predicted from the others, (n_bandwidths, n_types)."""
-        spots = np.arange(0, len(self.values), len(self.values) // _LEFT_OUT + 1)
-        distances, nearest = (x[:, 1:] for x in self.nearest(self.tissue.tree.data[spots]))
-        predicted = (self.weights(distances, nearest, h) @ self.values for h in bandwidths)
-        return np.array([((p - self.values[spots]) ** 2).sum(axis=0) for p in predicted])
-
-    def nearest(self, places: Array) -> tuple[Array, Array]:
-        distances, nearest = self.tissue.tree.query(places, min(_NEIGHBOURS, len(self.values)))
-        return distances, nearest
-
-    def predict(self, distances: Array, nearest: Array, bandwidths: Array) -> Array:
-        """Each type has its own bandwidth: layers are sharp, and scattered cells are not."""
-        shares = np.empty((len(nearest), len(bandwidths)), np.float32)
-        for bandwidth in np.unique(bandwidths):
-            types = bandwidths == bandwidth
-            shares[:, types] = (self.weights(distances, nearest, bandwidth) @ self.values)[:, types]
-        return proportions_of(shares)
-
-    def weights(self, distances: Array, nearest: Array, bandwidth: float) -> Matrix:
-        """A sparse (n_places, n_spots) matrix whose rows sum to 1."""
-        # Exponential tails predict better than Gaussian ones; the rounded top avoids bull's-eyes.
-        reach = np.sqrt(distances.astype(np.float32) ** 2 + self.tissue.pitch**2 / 4) / float(
-            bandwidth
-        )
-        pieces = self.tissue.pieces[nearest]
-        is_near = (pieces == pieces[:, :1]) | self._is_speck[pieces[:, :1]]
-        weights = proportions_of(np.exp(reach[:, :1] - reach) * is_near)
-        starts = np.arange(len(nearest) + 1) * nearest.shape[1]
-        return sparse.csr_array(
-            (weights.ravel(), nearest.ravel(), starts), (len(nearest), len(self.values))
-        )
-
-
 @recorded
 def impute(
     proportions: Any,
@@ -144,6 +180,7 @@ def impute(
     *,
     coordinates: Any = None,
     genes: Genes | None = None,
+    points: Any = None,
     factor: float = 3,
     spacing: float | None = None,
     fill_holes: int = 1,
@@ -162,6 +199,8 @@ def impute(
         Needed if `proportions` has none.
     genes : names or path
         By default all.
+    points : array, DataFrame or path
+        Where to predict, in place of a grid: x, y and, if there are several, each point's section.
     factor, spacing
         The grid is `factor` times finer than the spots, or has this `spacing` in the units of x.
     fill_holes
@@ -177,7 +216,10 @@ def impute(
     Returns
     -------
     Imputation
+        An AnnData that was given also gains `uns["proportions_imputed"]`; see `store`.
     """
+    if points is not None and (spacing is not None or on_expression):
+        raise InputError("Given points take no spacing, and no on_expression.")
     if not (0 < factor < np.inf and (spacing is None or 0 < spacing < np.inf)):
         raise InputError("The factor and the spacing must be positive numbers.")
     if not fill_holes >= 0:
@@ -188,15 +230,20 @@ def impute(
             counted, layout = counted_slide(spots, slide)
             spots = _placed_as(spots, layout)
         scales, sections = axis_scales(spots.positions()), _sections(spots)
-        points, values = spots.positions() * scales, spots.proportions.to_numpy()
+        centres, values = spots.positions() * scales, spots.proportions.to_numpy()
         models = [
-            Interpolator(points[rows], values[rows], fill_holes) for rows in sections.values()
+            Interpolator(centres[rows], values[rows], fill_holes) for rows in sections.values()
         ]
         pitch = float(np.median([model.tissue.pitch for model in models]))
         candidates, spacing = pitch * np.array(_BANDWIDTHS), spacing or pitch / factor
         errors = np.sum([model.left_out_errors(candidates) for model in models], axis=0)
         bandwidths = candidates[errors.argmin(axis=0)]
-        grids = [_grid(model.tissue, spacing) for model in models]
+        wanted = None if points is None else _read_points(points, list(sections), table)
+        if wanted is None:
+            grids = [_grid(model.tissue, spacing) for model in models]
+        else:
+            own = [np.flatnonzero(wanted["section"] == name) for name in sections]
+            grids = [wanted[["x", "y"]].to_numpy()[rows] * scales for rows in own]
         if not sum(map(len, grids)):
             raise InputError(
                 f"A spacing of {spacing:g} misses the tissue; the spots are {pitch:g} apart."
@@ -208,29 +255,71 @@ def impute(
         parts, done = [], 0
         for model, grid, rows in zip(models, grids, sections.values(), strict=True):
             for start in range(0, len(grid), most):
-                part = _on_grid(model, grid[start : start + most], rows, bandwidths, found)
+                part = _on_grid(
+                    model, grid[start : start + most], rows, bandwidths, found, wanted is not None
+                )
                 if found and on_expression:
                     points_now = pd.RangeIndex(done, done := done + len(part[2]))
                     on_expression(pd.DataFrame(part[2], points_now, found.names, copy=False))
                     part = *part[:2], np.empty(0)
                 parts.append(part)
         pieces, shares, expression = zip(*parts, strict=True)
+        widths = pd.Series(bandwidths, spots.proportions.columns)
+        accuracy = accuracy_of_types(models, widths)
+        of_genes = found and accuracy_of_genes(models, [*sections.values()], bandwidths, found)
 
     places = pd.DataFrame(np.concatenate(grids) / scales, columns=["x", "y"])
     places["piece"] = np.concatenate(pieces)
     if len(spots.sections()) > 1:
         places["section"] = pd.Categorical(np.repeat(list(sections), list(map(len, grids))))
-    widths = pd.Series(bandwidths, spots.proportions.columns)
-    return Imputation(
-        places,
-        _table(shares, spots.proportions.columns),
-        _table(expression, found.names) if found and n_kept else None,
+    tables = [places, _table(shares, spots.proportions.columns)]
+    tables += [_table(expression, found.names)] if found and n_kept else []
+    if wanted is not None:
+        back, spacing = np.argsort(np.concatenate(own)), None
+        tables = [part.iloc[back].set_axis(wanted.index) for part in tables]
+        if n_far := int((places["piece"] < 0).sum()):
+            log.warning("Points too far from any spot, whose rows are empty: %d.", n_far)
+    r2 = 1 - (accuracy["rmse"] ** 2).sum() / max((accuracy["rmse_of_mean"] ** 2).sum(), 1e-12)
+    log.info("The others predict a spot that is left out with an R² of %.2f.", r2)
+    chosen = {"spacing": spacing, "bandwidths": widths.to_dict(), "held_out_r2": r2}
+    by_gene = tables[2] if tables[2:] else None
+    result = Imputation(
+        tables[0],
+        tables[1],
+        by_gene,
         spacing,
         widths,
         spots,
         spots.samples,
-        {"spacing": spacing, "bandwidths": widths.to_dict()},
+        chosen,
+        accuracy,
+        of_genes,
     )
+    if (data := fillable(proportions)) is not None and spots.key is not None:
+        result.store(data, spots.key)
+    return result
+
+
+def _read_points(given: Any, sections: list[str], table: TableOptions) -> pd.DataFrame:
+    """With the columns x, y and section."""
+    name = "The points"
+    if isinstance(given, str | os.PathLike):
+        name, read = str(given), read_table(Path(given).expanduser(), decimal=table.get("decimal"))
+        given = pd.concat([read.numbers, read.text], axis=1)
+    frame = pd.DataFrame(given)
+    columns = frame.reset_index(allow_duplicates=True) if frame.index.name else frame
+    named = [c for usual in SECTION_COLUMNS for c in columns if str(c).lower() == usual]
+    places = points_of(frame.drop(columns=named, errors="ignore"), name)[:, :2]
+    if np.isnan(places).any() or not len(places):
+        raise InputError(f"{name} must have an x and a y in every row.")
+    points = pd.DataFrame(places, frame.index, ["x", "y"]).assign(section=sections[0])
+    if sections[1:]:
+        points["section"] = columns[named[0]].astype(str).to_numpy() if named else ""
+        if not points["section"].isin(sections).all():
+            raise InputError(
+                f"{name} must have a column 'section' with one of {listing(sections)}."
+            )
+    return points
 
 
 def _table(parts: tuple[Array, ...], columns: pd.Index) -> pd.DataFrame:
@@ -277,7 +366,12 @@ def _grid(tissue: Tissue, spacing: float) -> Array:
 
 
 def _on_grid(
-    model: Interpolator, grid: Array, spots: Array, bandwidths: Array, found: GeneCounts | None
+    model: Interpolator,
+    grid: Array,
+    spots: Array,
+    bandwidths: Array,
+    found: GeneCounts | None,
+    is_given: bool,
 ) -> tuple[Array, Array, Array]:
     n_genes = len(found.names) if found else 0
     pieces = np.empty(len(grid), np.int32)
@@ -296,9 +390,10 @@ def _on_grid(
         shares[rows] = model.predict(distances, nearest, bandwidths)
         if found:
             weights = model.weights(distances, nearest, float(np.median(bandwidths)))
-            # The types' rates give the level; nearby counts correct it for variation within types.
-            local = (weights @ counts + 1) / (weights @ exposure @ found.rates + 1)
-            expression[rows] = shares[rows] @ found.rates * local
+            expression[rows] = expression_at(shares[rows], weights, counts, exposure, found.rates)
+        if is_given:
+            far = rows.start + np.flatnonzero(distances[:, 0] > _REACH * model.tissue.pitch)
+            pieces[far], shares[far], expression[far] = -1, np.nan, np.nan
 
     map_blocks(fill, len(grid), int(np.clip(4_000_000 // (n_genes + 1), 64, _BLOCK)), "Imputing")
     return pieces, shares, expression

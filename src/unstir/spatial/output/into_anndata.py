@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import warnings
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from unstir.engine.arrays import Array, Matrix
 from unstir.errors import InputError, listing
 from unstir.spatial.data.counts import Counts
 from unstir.spatial.data.spots import Spots
+from unstir.spatial.reading.formats.spatialdata import table_in
 from unstir.spatial.reading.stored_runs import runs_in
 
 if TYPE_CHECKING:
@@ -48,13 +50,24 @@ def as_anndata(counts: Counts, spots: Spots) -> Any:
     return data
 
 
-def rows_for(data: Any, origins: pd.DataFrame, sample: str | None) -> Array | None:
-    """The result's row for each spot of `data`, or None if that cannot be written to."""
-    if data.is_view and data.isbacked:
+def fillable(source: Any) -> Any:
+    """The AnnData that the user gave, alone or in a SpatialData; None for anything else."""
+    data = None if isinstance(source, Path) else table_in(source)
+    return data if hasattr(data, "obs_names") else None
+
+
+def can_hold_results(data: Any) -> bool:
+    if is_view_of_file := data.is_view and data.isbacked:
         log.warning(
             "The slide is a view of a file, which cannot hold results; use the returned result, "
             "or its store(slide.to_memory())."
         )
+    return not is_view_of_file
+
+
+def rows_for(data: Any, origins: pd.DataFrame, sample: str | None) -> Array | None:
+    """The result's row for each spot of `data`, or None if that cannot be written to."""
+    if not can_hold_results(data):
         return None
     rows, names = np.arange(len(origins)), origins.index
     if sample is not None:
@@ -101,12 +114,16 @@ def store_run(result: Deconvolution, data: Any, key: str, rows: Array) -> None:
 
 
 def _forget(data: Any, key: str) -> None:
-    """An earlier run under this key may have had tables and columns that this one lacks."""
+    """An earlier run under this key may have had other tables, and niches or maps made of it."""
     about = data.uns.get(key)
     about = about if isinstance(about, dict) else {}
     for slot in {*about.get("obsm", ()), f"{key}_cell_counts"} & {*data.obsm} - {key}:
         del data.obsm[slot]
-    stale = [f"{key}_{name}" for name in (*about.get("obs", ()), "section")]
+    stale = [
+        f"{key}_{name}" for name in (*about.get("obs", ()), "section", "niche", "niche_probability")
+    ]
+    for later_step in ("niche", "imputed"):
+        data.uns.pop(f"{key}_{later_step}", None)
     if data.obs.columns.isin(stale).any():
         data.obs = data.obs.drop(columns=stale, errors="ignore")
 

@@ -39,9 +39,10 @@ def _map(where: SpotMap, values: pd.Series, top: float, label: str) -> Callable[
 def imputation_page(result: Imputation, name: str) -> Page:
     before, grid = result.spots.proportions, map_plots.grid_layout(result)
     spots = map_plots.spot_layout(result.spots)
+    apart = "" if result.spacing is None else f", {result.spacing:.4g} apart"
     page = Page(
         f"Finer maps of {name}",
-        f"{len(before):,} spots became {len(result.points):,} points, {result.spacing:.4g} apart. "
+        f"{len(before):,} spots became {len(result.points):,} points{apart}. "
         "The maps are smooth estimates; they show no detail that the spots did not measure.",
     )
     page.section("Before and after", "The most abundant types. Each pair shares its colour scale.")
@@ -57,8 +58,18 @@ def imputation_page(result: Imputation, name: str) -> Page:
         tops = few[(few.var() / (few.mean() + 1e-12)).nlargest(8).index].max()
         maps = [_map(grid, result.expression[g], top, f"0 to {top:.2%}") for g, top in tops.items()]
         _add_maps(page, maps, grid.aspect, "Imputed expression")
-    page.section("Bandwidths", "For each type, the one that best predicts spots from the others.")
-    page.table(result.bandwidths.rename("Bandwidth").rename_axis("Type").to_frame())
+    page.section(
+        "Accuracy on spots left out",
+        "Each spot was predicted from the others, with the bandwidth that does so best. R² is 0 "
+        "where the map is no better than the section's mean. It is measured against the spots' "
+        "estimated proportions, so it flatters those that were smoothed.",
+    )
+    table = result.accuracy.round(3).assign(bandwidth=result.bandwidths)
+    names = ["Error (RMSE)", "Error of the mean", "R²", "Bandwidth"]
+    page.table(table.set_axis(names, axis=1).rename_axis("Type"))
+    if result.gene_accuracy is not None:
+        median = result.gene_accuracy["correlation"].median()
+        page.facts({"Median correlation of a gene's predicted and observed shares": median})
     return page
 
 
@@ -78,7 +89,9 @@ def niches_page(result: Niches, name: str) -> Page:
         for _, row in result.make_up.iterrows()
     ]
     sizes = result.labels["niche"].value_counts(sort=False).to_numpy()
-    page.table(pd.DataFrame({"Spots": sizes, "Main types": main}, result.make_up.index))
+    sure = result.labels.groupby("niche", observed=False)["probability"].mean().to_numpy(float)
+    columns = {"Spots": sizes, "Mean probability": sure.round(2), "Main types": main}
+    page.table(pd.DataFrame(columns, result.make_up.index))
     side = min(3 + 0.22 * n_types, 12)
     figure, (ax,) = panels(size=(side + 1, 2.4 + 0.25 * n_niches))
     map_plots.niche_make_up(result, ax)
