@@ -4,6 +4,7 @@ python benchmarks/factor_rank.py [SEEDS]
 """
 
 import sys
+import time
 from collections import defaultdict
 
 import numpy as np
@@ -73,9 +74,14 @@ def main(n_seeds=10):
         train = simulate_spike_train(200, 50, 200, seed=seed)
         model = BestRankNMF().fit(train.counts)
         oracle = solve_rows(train.counts.T, train.shapes[:, train.apexes].T, Poisson()).weights.T
+        trace = solve_rows(train.counts.sum(axis=1)[None], train.shapes.T, Poisson()).weights[0]
+        start = time.perf_counter()
+        held = BestRankNMF().fit(train.counts, W=train.shapes[:, trace > 0])
+        seconds = time.perf_counter() - start
         print(
             f"50 peaks: rank {model.n_components_}, "
             f"{recovered(train.spectra, model.components_)} spectra recovered, "
+            f"{recovered(train.spectra, held.components_)} from shapes in {seconds:.2f} s, "
             f"{recovered(train.spectra, oracle)} given the true profiles"
         )
 

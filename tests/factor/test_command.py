@@ -49,7 +49,7 @@ def test_demo_recovers_what_it_simulated(tmp_path):
     )
     assert table(tmp_path / "summary.csv")["lowest_stability"].min() > 0.99
     assert json.loads((tmp_path / "run.json").read_text())["chosen"]["family"] == "poisson"
-    assert (tmp_path / "report.html").read_text().count("<img") == 4
+    assert (tmp_path / "report.html").read_text().count("<img") == 5
 
 
 def test_python_writes_what_the_command_writes_with_the_rows_descriptions(tmp_path):

@@ -5,7 +5,18 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from unstir.cli.options import Output, Quiet, Scheduler, Seed, Threads
+from unstir.cli.options import (
+    Decimal,
+    Header,
+    Ignore,
+    Output,
+    Quiet,
+    RowNames,
+    Scheduler,
+    Seed,
+    SkipRows,
+    Threads,
+)
 
 if TYPE_CHECKING:
     from unstir.io.output import OutputFolder
@@ -23,6 +34,18 @@ def factor(
         int | None, typer.Option(min=1, help="Number of components. [default: chosen]")
     ] = None,
     max_rank: Annotated[int | None, typer.Option(min=1, help="Highest rank to consider.")] = None,
+    minor: Annotated[
+        bool,
+        typer.Option("--minor", help="Add the minor components that lie below the main parts."),
+    ] = False,
+    purest: Annotated[
+        bool | None,
+        typer.Option(
+            help="Move parts that vary to the mean of their purest rows. "
+            "[default: unless --uncertainty]",
+            show_default=False,
+        ),
+    ] = None,
     family: Annotated[
         str,
         typer.Option(
@@ -34,6 +57,31 @@ def factor(
     fixed: Annotated[
         Path | None, typer.Option(help="Known components, laid out like components.csv.")
     ] = None,
+    uncertainty: Annotated[
+        Path | None, typer.Option(help="Each entry's standard deviation, laid out like the matrix.")
+    ] = None,
+    match: Annotated[
+        Path | None, typer.Option(help="A catalogue of spectra or signatures that names the parts.")
+    ] = None,
+    sum_to_one: Annotated[
+        bool, typer.Option("--sum-to-one", help="Each row's weights sum to one.")
+    ] = False,
+    one_peak: Annotated[
+        bool,
+        typer.Option("--one-peak", help="Each component's weights rise and fall once in a run."),
+    ] = False,
+    runs: Annotated[
+        str | None,
+        typer.Option(
+            help="For --one-peak: the runs' lengths, as 51,51, or a column that names them."
+        ),
+    ] = None,
+    genes: Annotated[
+        int | None,
+        typer.Option(
+            min=0, help="Variable genes to fit; 0 for all. [default: 2000 in h5ad counts]"
+        ),
+    ] = None,
     penalty_w: Annotated[str, typer.Option(help=f"Price of a non-zero weight: {_CRITERIA}.")] = "0",
     penalty_h: Annotated[
         str, typer.Option(help=f"Price of a non-zero entry of a component: {_CRITERIA}.")
@@ -44,12 +92,11 @@ def factor(
     transpose: Annotated[
         bool, typer.Option("--transpose", help="The mixtures are the file's columns.")
     ] = False,
-    row_names: Annotated[
-        bool | None,
-        typer.Option(
-            help="Whether the first column holds names. [default: detected]", show_default=False
-        ),
-    ] = None,
+    header: Header = None,
+    row_names: RowNames = None,
+    skip_rows: SkipRows = None,
+    ignore: Ignore = None,
+    decimal: Decimal = None,
     layer: Annotated[str | None, typer.Option(help="Layer of an h5ad file to use for X.")] = None,
     seed: Seed = 0,
     threads: Threads = None,
@@ -60,7 +107,7 @@ def factor(
     settings = {
         name: value
         for name, value in locals().items()
-        if name not in ("matrix", "fixed", "output", "quiet")
+        if name not in ("matrix", "fixed", "uncertainty", "match", "output", "quiet")
     }
 
     from unstir.cli.job import running
@@ -71,7 +118,7 @@ def factor(
         "factor",
         output,
         writes=FILES,
-        inputs={"matrix": matrix, "fixed": fixed},
+        inputs={"matrix": matrix, "fixed": fixed, "uncertainty": uncertainty, "match": match},
         settings=settings,
         threads=threads,
         quiet=quiet,
@@ -80,12 +127,24 @@ def factor(
         result = factorise(
             matrix,
             fixed=fixed,
+            uncertainty=uncertainty,
+            match=match,
+            runs=runs,
+            genes=genes,
             layer=layer,
             transpose=transpose,
+            header=header,
             row_names=row_names,
+            skip_rows=skip_rows,
+            ignore=ignore,
+            decimal=decimal,
             resamples=stability,
             n_components=rank,
             max_components=max_rank,
+            minor=minor,
+            purest=purest,
+            sum_to_one=sum_to_one,
+            one_peak=one_peak,
             family=family,
             link=link,
             penalty_w=_price(penalty_w),

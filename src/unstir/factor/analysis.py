@@ -1,47 +1,53 @@
-"""Factorise a labelled matrix, and gather what is needed to judge the result."""
+"""Factorise a matrix: read it with the tables that go with it, fit, and gather the result."""
 
 import logging
 import os
 import warnings
-from itertools import count, islice
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
-from scipy import optimize
-from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 from unstir.engine.arrays import Array
-from unstir.engine.parallel.blocks import map_items, use_threads
-from unstir.errors import listing
-from unstir.factor.known import aligned, known_values
+from unstir.engine.parallel.blocks import use_threads
+from unstir.errors import InputError, listing
+from unstir.factor.catalogue import on_columns
+from unstir.factor.fitting import Problem, fitted
+from unstir.factor.genes import MOST_GENES, are_counts, varying_genes
 from unstir.factor.reading import Labelled, labelled, narrowed, read_matrix
 from unstir.factor.result import Factorisation
+from unstir.factor.uncertainty import deviations_for
+from unstir.io.files import file_kind
 from unstir.io.samples import Samples
-from unstir.io.tables import read_table
-from unstir.models.nmf.data.matrices import gaps_in, is_finite, stored
+from unstir.io.tables import TableOptions, read_table
+from unstir.models.nmf.data.known import aligned
 from unstir.models.nmf.estimator import BestRankNMF
 from unstir.results import recorded, stage
 
 log = logging.getLogger(__name__)
 
-_PRESENT = 0.05  # of a row's signal
+Known: TypeAlias = pd.DataFrame | pd.Series | str | os.PathLike[str]
 
 
 @recorded
 def factorise(
     data: Any,
     *,
-    fixed: pd.DataFrame | str | os.PathLike[str] | None = None,
+    fixed: Known | None = None,
+    uncertainty: Any = None,
+    match: Known | None = None,
+    runs: str | Sequence[Any] | pd.Series | None = None,
+    genes: int | None = None,
     layer: str | None = None,
     transpose: bool = False,
-    row_names: bool | None = None,
     resamples: int = 0,
+    key_added: str | None = "programmes",
     **options: Any,
 ) -> Factorisation:
-    """Find the components of a matrix whose rows are mixtures.
+    """Find the parts of a matrix whose rows are mixtures.
 
     Parameters
     ----------
@@ -49,16 +55,27 @@ def factorise(
         A file, a data frame, an AnnData, a dense or sparse matrix, or the result of `read_matrix`.
     fixed
         Known components, one a row or one a column, with the data's column names in any order.
+    uncertainty
+        Each entry's standard deviation, laid out like `data`. The noise is then Gaussian.
+    match
+        A catalogue laid out like `fixed`. Components take the names of entries that they resemble.
+    runs
+        For `one_peak`: each row's run, the name of a column of text that holds it, or the runs'
+        lengths as text such as "51,51".
+    genes
+        Fit only so many of the most variable columns, or with 0 all; the components still cover
+        all. By default 2,000 for an AnnData of counts.
     layer
         The AnnData layer to use in place of X.
     transpose
         Whether the mixtures are the columns of `data`.
-    row_names
-        Whether the first column of a table's file holds names.
     resamples
         Refit on this many bootstrap samples of the rows, to measure each component's stability.
+    key_added
+        An AnnData gains `obsm`, `varm` and `uns` entries of this name, unless it is None.
     **options
-        Those of `BestRankNMF`.
+        Those of `BestRankNMF`, and how to read a table: `header`, `row_names`, `skip_rows`,
+        `ignore` and `decimal`.
 
     Returns
     -------
@@ -66,118 +83,82 @@ def factorise(
         The components, each row's weights and the evidence. Its `write` saves the command's files.
     """
     samples = Samples.of([data])
+    table: Any = {name: options.pop(name, None) for name in TableOptions.__annotations__}
+    model = BestRankNMF(**options)
     with use_threads():
         with stage("read"):
-            if isinstance(data, str | os.PathLike):
-                matrix = narrowed(read_matrix(Path(data), layer=layer, row_names=row_names))
-            else:
-                matrix = labelled(data, layer)
-            matrix = matrix.transposed() if transpose else matrix
-            if isinstance(fixed, str | os.PathLike):
-                fixed = read_table(Path(fixed), expects_header=True).numbers
-        log.info("Read %d rows and %d columns.", *matrix.values.shape)
-        with stage("fit"):
-            return _fitted(matrix, samples, BestRankNMF(**options), fixed, resamples)
+            problem = Problem(matrix := _matrix(data, layer, transpose, table))
+            log.info("Read %d rows and %d columns.", *matrix.values.shape)
+            if fixed is not None:
+                problem.fixed = aligned(_known(fixed, table), matrix.columns)
+            if match is not None:
+                problem.catalogue = on_columns(_known(match, table), matrix.columns)
+            if uncertainty is not None:
+                given = _matrix(uncertainty, None, transpose, table)
+                problem.deviations = deviations_for(matrix, given)
+            if runs is not None:
+                problem.runs = _runs(runs, matrix)
+        is_anndata = _is_anndata(data) and not transpose
+        _choose_genes(problem, model, genes, is_anndata)
+        with stage("fit"), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            result = fitted(problem, model, samples, resamples)
+    if key_added and is_anndata and not samples.paths:
+        result.store(data, key_added)
+    return result
 
 
-def _fitted(
-    matrix: Labelled,
-    samples: Samples,
-    model: BestRankNMF,
-    fixed: pd.DataFrame | None,
-    resamples: int,
-) -> Factorisation:
-    empty_rows, empty_columns = _unmeasured(matrix)
-    if fixed is not None:
-        fixed = aligned(fixed, matrix.columns)
-        model.set_params(fixed_components=known_values(fixed, empty_columns))
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        weights = model.fit_transform(matrix.values)
-        rank = model.n_components_
-        log.info("Found %d component%s under %s noise.", rank, "s" * (rank > 1), model.family_)
-        evidence = model.evidence(matrix.values, W=weights)
-        names = _names([] if fixed is None else list(map(str, fixed.index)), rank)
-        summary = _summary(model, weights, evidence.worth).set_axis(names)
-        if resamples:
-            cosines = _resampled_cosines(model, matrix, resamples)
-            summary["stability"] = cosines.mean(axis=0)
-            summary["lowest_stability"] = cosines.min(axis=0)
-    weights[empty_rows] = np.nan
-    ranks = pd.Series(evidence.objectives, pd.Index(evidence.ranks, name="rank"), name="objective")
-    return Factorisation(
-        matrix,
-        model,
-        pd.DataFrame(np.where(empty_columns, np.nan, model.components_), names, matrix.columns),
-        pd.DataFrame(weights, matrix.rows, names),
-        summary,
-        ranks,
-        samples,
-        _chosen(model, ranks),
-    )
+def _is_anndata(data: Any) -> bool:
+    if isinstance(data, str | os.PathLike):
+        return file_kind(Path(data)) == ".h5ad"
+    return hasattr(data, "obsm") and not isinstance(data, pd.DataFrame)
 
 
-def _chosen(model: BestRankNMF, ranks: pd.Series) -> dict[str, Any]:
-    """What the fit settled on, with a warning where it was cut short."""
-    if not model.converged_:
-        log.warning("The fit was still improving after %d sweeps.", model.max_iter)
-    if model.n_components is None and model.n_components_ == model.max_components:
-        log.warning("The rank reached --max-rank, so there may be more components.")
-    return {
-        "rank": model.n_components_,
-        "family": model.family_,
-        "dispersion": model.dispersion_,
-        "objective": model.objective_,
-        "objective_by_rank": ranks.to_dict(),
-        "component_penalty": model.component_penalty_,
-        "penalty_w": model.penalty_w_,
-        "penalty_h": model.penalty_h_,
-        "sweeps": model.n_iter_,
-        "converged": model.converged_,
-    }
+def _matrix(data: Any, layer: str | None, transpose: bool, table: TableOptions) -> Labelled:
+    if isinstance(data, str | os.PathLike):
+        matrix = narrowed(read_matrix(Path(data).expanduser(), layer=layer, **table))
+    else:
+        matrix = labelled(data, layer)
+    return matrix.transposed() if transpose else matrix
 
 
-def _names(known: list[str], rank: int) -> pd.Index:
-    new = (name for i in count(1) if (name := f"C{i}") not in known)
-    return pd.Index([*known, *islice(new, rank - len(known))], name="component")
+def _known(given: Known, table: TableOptions) -> pd.DataFrame:
+    if isinstance(given, str | os.PathLike):
+        path = Path(given).expanduser()
+        return read_table(path, expects_header=True, decimal=table["decimal"]).numbers
+    return given.to_frame().T if isinstance(given, pd.Series) else given
 
 
-def _summary(model: BestRankNMF, weights: Array, worth: Array) -> pd.DataFrame:
-    amounts = weights * model.components_.sum(axis=1)
-    is_present = amounts > _PRESENT * amounts.sum(axis=1, keepdims=True)
-    return pd.DataFrame(
-        {
-            "share": amounts.sum(axis=0) / (amounts.sum() or 1),
-            "prevalence": is_present.mean(axis=0),
-            "worth": worth / (model.component_penalty_ or np.nan),
-        }
-    )
+def _runs(runs: Any, matrix: Labelled) -> Array:
+    if not isinstance(runs, str):
+        is_named = isinstance(runs, pd.Series) and runs.index.is_unique
+        return np.asarray(
+            runs[matrix.rows] if is_named and matrix.rows.isin(runs.index).all() else runs
+        )
+    described = pd.DataFrame() if matrix.described is None else matrix.described
+    if runs in described:
+        return np.asarray(described[runs])
+    if not all(length.strip().isdecimal() for length in runs.split(",")):
+        raise InputError(
+            f"The runs must be lengths such as 51,51, or a column of text; {runs!r} is neither. "
+            f"Those of text are: {listing(described) or 'none'}. --ignore adds one of numbers."
+        )
+    lengths = [int(length) for length in runs.split(",")]
+    if sum(lengths) != len(matrix.rows):
+        raise InputError(
+            f"The runs add up to {sum(lengths)} rows, but there are {len(matrix.rows)}."
+        )
+    return np.repeat(np.arange(len(lengths)), lengths)
 
 
-def _unmeasured(matrix: Labelled) -> tuple[Array, Array]:
-    """The rows and the columns that hold no value at all."""
-    if is_finite(matrix.values):
-        return np.zeros(len(matrix.rows), bool), np.zeros(len(matrix.columns), bool)
-    gaps = gaps_in(matrix.values)
-    n_gaps = np.count_nonzero(stored(gaps))
-    log.warning("%s missing entries were left out of the fit.", f"{n_gaps:,}")
-    rows, columns = (gaps.sum(axis=axis) == gaps.shape[axis] for axis in (1, 0))
-    if rows.any():
-        log.warning("Rows with no value at all have no weights: %s.", listing(matrix.rows[rows]))
-    if columns.any():
-        names = listing(matrix.columns[columns])
-        log.warning("Columns with no value at all stay empty: %s.", names)
-    return rows, columns
-
-
-def _resampled_cosines(model: BestRankNMF, matrix: Labelled, resamples: int) -> Array:
-    """Each component's cosine with its partner in fresh fits of the same rank."""
-    values = matrix.values
-
-    def refit(seed: int) -> Array:
-        rows = np.random.default_rng(seed).integers(values.shape[0], size=values.shape[0])
-        again = clone(model).set_params(n_components=model.n_components_, random_state=seed)
-        similarity = model.components_ @ again.fit(values[rows]).components_.T
-        return np.asarray(similarity[optimize.linear_sum_assignment(-similarity)])
-
-    seeds = np.random.default_rng(model.random_state).integers(1 << 31, size=resamples).tolist()
-    return np.array(map_items(refit, seeds, "Resampling"))
+def _choose_genes(problem: Problem, model: BestRankNMF, most: int | None, is_anndata: bool) -> None:
+    values = problem.matrix.values
+    problem.is_cells = bool(is_anndata or most) and are_counts(values)
+    is_plain = problem.fixed is None and problem.deviations is None and model.link == "identity"
+    if most and not (problem.is_cells and is_plain and most > 0):
+        raise InputError(
+            "Genes are chosen only in raw counts, without fixed parts, uncertainties or a link."
+        )
+    most = MOST_GENES if most is None else most
+    if problem.is_cells and is_plain and 0 < most < values.shape[1]:
+        log.info("Fitting the %d most variable genes.", most)
+        problem.columns = varying_genes(values, most)

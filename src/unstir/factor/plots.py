@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
 from matplotlib.ticker import MaxNLocator, NullFormatter
 
 from unstir.engine.arrays import Array
@@ -14,6 +15,8 @@ from unstir.report.style import ACCENT, CONTRAST, MUTED, axes_or_new, plain
 MOST_ROWS = 600  # of the heat map of weights
 _MOST_BARS = 400
 _MOST_POINTS = 4000
+_FEWEST_RANKS = 15  # shown, so that the tail is seen
+_LEAST_FLOW = 0.15  # of a part's signal, from a part of the rank before
 _LETTER = 0.075  # inches, in a tick's label
 
 
@@ -49,6 +52,8 @@ def _tallest(values: Array, most: int) -> tuple[Array, Array]:
 def plot_component(result: Factorisation, name: str, ax: Axes | None = None) -> Axes:
     """One row of H: a curve over numeric column names, else a bar for each column.
 
+    A grey band around a curve shows how far it could turn.
+
     Parameters
     ----------
     result
@@ -69,6 +74,8 @@ def plot_component(result: Factorisation, name: str, ax: Axes | None = None) -> 
     if (axis := _numeric_axis(columns)) is not None:
         starts, heights = _tallest(values, _MOST_POINTS)
         ax.plot(axis[starts], heights, color=ACCENT, linewidth=1)
+        ax.fill_between(axis[starts], *result.band[:, place, starts], color=MUTED, linewidth=0)
+        values = np.fmax(values, result.band[1, place])
     else:
         starts, heights = _tallest(values, _MOST_BARS)
         ax.vlines(starts, 0, heights, ACCENT, linewidth=np.clip(180 / len(starts), 0.7, 8))
@@ -115,7 +122,7 @@ def plot_weights(result: Factorisation, ax: Axes | None = None) -> Axes:
 
 
 def plot_rank(result: Factorisation, ax: Axes | None = None) -> Axes:
-    """The objective at the ranks around the chosen one.
+    """What set the rank: the gaps between the sizes of the directions, or the objective.
 
     Parameters
     ----------
@@ -131,13 +138,18 @@ def plot_rank(result: Factorisation, ax: Axes | None = None) -> Axes:
     """
     ax = axes_or_new(ax)
     rank = result.model.n_components_
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    if result.model.rank_rule_ == "gap":
+        gaps = -result.ranks.iloc[: max(3 * rank, _FEWEST_RANKS)]
+        ax.bar(gaps.index, gaps, color=[CONTRAST if x == gaps.max() else ACCENT for x in gaps])
+        ax.set(xlabel="rank", ylabel="weighted gap to the next direction")
+        return ax
     excess = (result.ranks - result.ranks[rank]) / (result.model.component_penalty_ or 1)
     ax.axhline(0, color=MUTED)
     ax.plot(excess.index, excess, "o-", color=ACCENT)
     ax.plot(rank, 0, "o", color=CONTRAST, markersize=10)
     ax.set_yscale("symlog", linthresh=1)
     ax.set_ylim(min(1.5 * excess.min(), -0.3), max(2 * excess.max(), 1))
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.set(xlabel="rank", ylabel="objective above the fit's,\nin prices")
     return ax
 
@@ -167,6 +179,47 @@ def plot_worth(result: Factorisation, ax: Axes | None = None) -> Axes:
     _name_ticks(ax, worth.index, 25, upright=len(worth) > 10 or worth.index.str.len().max() > 4)
     ax.set_ylabel("worth, in prices")
     return ax
+
+
+def plot_sizes(result: Factorisation, ax: Axes) -> None:
+    """The singular values, with those of the fitted components and of the minor ones marked."""
+    model = result.model
+    rank, minor = model.n_components_, model.n_components_ + model.n_minor_
+    sizes = model.singular_values_[: max(3 * rank, minor + 2, _FEWEST_RANKS)].clip(1e-6)
+    places = np.arange(1, len(sizes) + 1)
+    kinds = slice(rank), slice(rank, minor), slice(minor, None)
+    for kind, colour, label in zip(
+        kinds, (CONTRAST, ACCENT, MUTED), ("fitted", "minor", "rest"), strict=True
+    ):
+        if len(places[kind]):
+            ax.semilogy(places[kind], sizes[kind], "o", color=colour, label=label)
+    axes_or_new(ax).legend(frameon=False)
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.set(xlabel="direction", ylabel="size over the first's")
+
+
+def plot_survey(result: Factorisation, axes: list[Axes]) -> None:
+    """By rank: the misfit, the stability, and a tree whose areas and widths are shares."""
+    survey, (misfit, stability, tree) = result.survey, axes
+    misfit.semilogy(survey.ranks, survey.unexplained.clip(1e-12), "o-", color=ACCENT)
+    misfit.set_ylabel("share left unexplained")
+    stability.plot(survey.ranks, survey.stability, "o-", color=ACCENT)
+    stability.set(ylabel="stability of the least stable part", ylim=(0, 1.05))
+    heights = np.arange(float(len(survey.shares[0])))
+    for level, (rank, shares) in enumerate(zip(survey.ranks, survey.shares, strict=True)):
+        if level:
+            flows, parents = survey.splits[level - 1], heights - heights.mean()
+            heights = np.argsort(np.argsort(parents @ flows / (flows.sum(axis=0) + 1e-300)))
+            ends = heights - heights.mean()
+            pairs = np.argwhere(flows > _LEAST_FLOW * flows.sum(axis=0))
+            lines = [[(rank - 1, parents[a]), (rank, ends[b])] for a, b in pairs]
+            widths = 0.3 + 12 * flows[*pairs.T]
+            tree.add_collection(LineCollection(lines, linewidths=widths, color=MUTED, zorder=1))
+        tree.scatter(np.full(len(shares), rank), heights - heights.mean(), 8 + 300 * shares, ACCENT)
+    tree.set(ylabel="parts, and how they split", yticks=[])
+    for ax in axes:
+        ax.axvline(result.model.n_components_, color=CONTRAST, linewidth=1, zorder=0)
+        axes_or_new(ax).set(xlabel="rank", xticks=survey.ranks)
 
 
 def plot_residuals(residuals: Array, ax: Axes) -> None:

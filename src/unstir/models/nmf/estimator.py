@@ -5,10 +5,11 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_array, check_random_state
+from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from unstir.engine.arrays import Array, Matrix
@@ -20,18 +21,27 @@ from unstir.engine.row_solver.criteria import price
 from unstir.engine.row_solver.rows import BestSubset
 from unstir.errors import InputError
 from unstir.models.nmf.data.factors import Factors, unit_rows
+from unstir.models.nmf.data.known import aligned, in_order
 from unstir.models.nmf.data.limits import MOST_COMPONENTS, MOST_MADE_DENSE, check_shape
-from unstir.models.nmf.data.matrices import by_chunks, mapped, stored, unmasked
+from unstir.models.nmf.data.matrices import mapped, stored, unmasked
 from unstir.models.nmf.data.observed import Observed
 from unstir.models.nmf.data.weighted_rows import Rows, rows_of
+from unstir.models.nmf.fit.constraints import Constraints
 from unstir.models.nmf.fit.descent import Objective
-from unstir.models.nmf.fit.noise import NoiseChoice
+from unstir.models.nmf.fit.noise import NoiseChoice, predictive_score
+from unstir.models.nmf.fit.purest import Room, room
 from unstir.models.nmf.fit.start import given_start
+from unstir.models.nmf.inputs import checked_factor, refuse_centred, rows_by_run
 from unstir.models.nmf.rank.evidence import Evidence, weigh
+from unstir.models.nmf.rank.main_parts import Decision, at_given_rank, find_parts, holds_shapes
 from unstir.models.nmf.rank.price import RankPrice
 from unstir.models.nmf.rank.search import Search
+from unstir.models.nmf.rank.shapes import with_all_shifts
+from unstir.models.nmf.rank.spectrum import Spectrum, spectrum_of
+from unstir.models.nmf.rank.survey import Survey, survey
+from unstir.models.nmf.rank.wild import wild_entries
 
-_MOST_NEGATIVE = 0.3  # share of the sum of squares; noise around zero alone would hold a half
+_WILD_ROUNDS = 3  # the largest wild entries may hide smaller ones
 _MOST_AFRESH = 100_000  # entries; up to here W is found just as `transform` finds it
 
 
@@ -47,6 +57,11 @@ class BestRankNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         A fixed rank, counting any fixed components. By default the rank is searched.
     max_components
         The highest rank to consider.
+    minor
+        Whether to return the minor components too, where some lie below the main parts.
+    purest
+        Whether parts that vary from row to row are moved to the mean of their purest rows, at a
+        little cost in fit. By default they are if the rank is searched, without entry weights.
     family
         "auto", "gaussian", "poisson", "quasipoisson", "negative_binomial", "poisson_lognormal",
         "gamma", "inverse_gaussian" or "binomial".
@@ -55,12 +70,18 @@ class BestRankNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
     dispersion
         That of a named family, if it is known.
     component_penalty
-        The grouped L0 price of a row of H. "auto" is a little more than a component would gain on
+        The grouped L0 price of a row of H. "noise" is a little more than a component would gain on
         noise alone; a criterion's name charges its price for each of the component's entries.
+        "auto" is "noise", but keeps only the main parts if a tail of minor components follows.
     penalty_w, penalty_h
         The L0 price of each entry: a number, or "aic", "bic", "gic", "ebic" or "mbic".
     fixed_components : (n_fixed, n_features)
-        Known rows of H. They come first in `components_`, and are never changed or dropped.
+        Known rows of H. They come first in `components_`, and are never changed or dropped. A
+        data frame is matched to the columns of a data frame X by name.
+    sum_to_one
+        Each row's weights sum to one. The rows of H then carry the data's scale.
+    one_peak
+        Down the rows of each run, each component's weights rise once and fall once.
     tol
         A descent ends when a sweep gains less than this for each entry of W and H.
     max_iter
@@ -73,6 +94,13 @@ class BestRankNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         an entry penalty has emptied is all zeros.
     n_components_, family_, dispersion_
         The rank, the name of the noise family, and its dispersion in the data's units.
+    rank_rule_, n_minor_
+        What set the rank: "noise", "gap", "shapes" or "given"; and how many minor components
+        are left out.
+    singular_values_, gaps_
+        The sizes of the leading directions, and by rank from 1 the weighted gap to the next.
+    wild_entries_, copied_rows_, copied_columns_
+        What was set aside: the places (n, 2) of entries, and those of rows and columns.
     objective_, objective_trace_
         The objective, and its values since the last change of noise model, prices or rotation.
     moves_
@@ -90,6 +118,8 @@ class BestRankNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         n_components: int | None = None,
         *,
         max_components: int | None = None,
+        minor: bool = False,
+        purest: bool | None = None,
         family: str = "auto",
         link: str = "identity",
         dispersion: float | None = None,
@@ -97,12 +127,16 @@ class BestRankNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         penalty_w: str | float = 0.0,
         penalty_h: str | float = 0.0,
         fixed_components: Array | None = None,
+        sum_to_one: bool = False,
+        one_peak: bool = False,
         tol: float = 1e-3,
         max_iter: int = 500,
         random_state: Any = 0,
     ) -> None:
         self.n_components = n_components
         self.max_components = max_components
+        self.minor = minor
+        self.purest = purest
         self.family = family
         self.link = link
         self.dispersion = dispersion
@@ -110,6 +144,8 @@ class BestRankNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         self.penalty_w = penalty_w
         self.penalty_h = penalty_h
         self.fixed_components = fixed_components
+        self.sum_to_one = sum_to_one
+        self.one_peak = one_peak
         self.tol = tol
         self.max_iter = max_iter
         self.random_state = random_state
@@ -122,9 +158,10 @@ class BestRankNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         W: Array | None = None,
         H: Array | None = None,
         entry_weights: Array | None = None,
+        runs: Array | None = None,
     ) -> Self:
         """Learn the components. The arguments are those of `fit_transform`."""
-        self._fit(self._rows(X, entry_weights, reset=True), W, H)
+        self._fit(self._rows(X, entry_weights, reset=True), *_by_name(X, W, H), runs)
         return self
 
     def fit_transform(
@@ -135,6 +172,7 @@ class BestRankNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         W: Array | None = None,
         H: Array | None = None,
         entry_weights: Array | None = None,
+        runs: Array | None = None,
     ) -> Array:
         """Learn the components, and return W.
 
@@ -143,17 +181,34 @@ class BestRankNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         X : (n_samples, n_features), dense or sparse
         W, H
             Either or both, to start the components that are not fixed. They may be too many.
+            Columns of a W alone that explain X as they are keep their shape.
         entry_weights : broadcast to X's shape
             Each entry's precision relative to the others, or its number of binomial trials.
+        runs : (n_samples,)
+            For `one_peak`, the run that each row belongs to. By default all are one run.
         """
         rows = self._rows(X, entry_weights, reset=True)
-        start = self._fit(rows, W, H)
-        return self._weights(rows, start if np.prod(rows.values.shape) > _MOST_AFRESH else None)
+        rows, start = self._fit(rows, *_by_name(X, W, H), runs)
+        is_kept = np.prod(rows.values.shape) > _MOST_AFRESH or self.one_peak
+        return self._weights(rows, start if is_kept else None, runs)
 
-    def transform(self, X: Matrix, *, entry_weights: Array | None = None) -> Array:
+    def transform(
+        self, X: Matrix, *, entry_weights: Array | None = None, runs: Array | None = None
+    ) -> Array:
         """The weights of the learned components in each row."""
         check_is_fitted(self)
-        return self._weights(self._rows(X, entry_weights, reset=False))
+        return self._weights(self._rows(X, entry_weights, reset=False), None, runs)
+
+    def score(self, X: Matrix, y: None = None, *, entry_weights: Array | None = None) -> float:
+        """How well the components and the noise model predict these rows; higher is better.
+
+        It is a row's mean log-likelihood, less one for each weight that was fitted to it. So it
+        compares ranks, and families, on held-out rows.
+        """
+        check_is_fitted(self)
+        rows = self._rows(X, entry_weights, reset=False)
+        factors = Factors(self._weights(rows), self.components_)
+        return predictive_score(rows, factors, self.noise_, self.unit_)
 
     def inverse_transform(self, W: Array) -> Array:
         """The mean that these weights predict."""
@@ -166,27 +221,70 @@ class BestRankNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         return np.asarray(self.unit_**2 * self.noise_.variance(np.asarray(mean) / self.unit_))
 
     def evidence(
-        self, X: Matrix, *, W: Array | None = None, entry_weights: Array | None = None
+        self,
+        X: Matrix,
+        *,
+        W: Array | None = None,
+        entry_weights: Array | None = None,
+        nearby: bool = True,
     ) -> Evidence:
         """The objective at nearby ranks and each component's worth, for the X that was fitted.
 
-        Its weights `W` are found again unless they are given.
+        Its weights `W` are found again unless they are given. Without `nearby`, no other rank is
+        tried.
         """
-        check_is_fitted(self)
-        rows = self._rows(X, entry_weights, reset=False)
         with use_threads(), inputs_unchanged():
-            observed, n_fixed = self._observed(rows), self._price.n_fixed
-            varying = self.components_ @ observed.background == 0
-            W = self._weights(rows) if W is None else _factor(W, "W", 0, observed.given_shape[0])
-            factors = observed.taken(Factors(W, self.components_).only(varying))
+            observed, factors, varying = self._as_fitted(X, W, entry_weights)
             sweeps = 8 if observed.is_large else 40
+            prices = self.penalty_w_, self.penalty_h_
             objective = Objective(
-                observed, self.noise_, n_fixed, self.tol, sweeps, (self.penalty_w_, self.penalty_h_)
+                observed, self.noise_, self._price.n_fixed, self.tol, sweeps, prices
             )
-            found = weigh(objective, self._price, factors, self._generator())
+            found = weigh(objective, self._price, factors, self._generator(), nearby)
         worth = np.full(self.n_components_, np.nan)
         worth[varying] = found.worth
         return Evidence(found.ranks + (~varying).sum(), found.objectives, worth)
+
+    def survey(self, X: Matrix, *, entry_weights: Array | None = None) -> Survey:
+        """Quick fits at nearby ranks, for the X that was fitted: misfit, stability and splits."""
+        with use_threads():
+            observed = self._observed(self._fitted_rows(X, entry_weights))
+            n_beside = int(observed.background.any() and self.rank_rule_ != "gap")
+            rank, power = self.n_components_ - n_beside, self.noise_.power
+            found = survey(observed, power, rank, self._generator())
+        return found._replace(ranks=found.ranks + n_beside)
+
+    def rotation_range(
+        self, X: Matrix, *, W: Array | None = None, entry_weights: Array | None = None
+    ) -> Room:
+        """How far each component can turn while the fit of X stays as good.
+
+        It allows for nonnegativity alone. The arguments are those of `evidence`.
+        """
+        with use_threads():
+            observed, factors, varying = self._as_fitted(X, W, entry_weights)
+            found = room(observed, self.noise_, factors, self._price.n_fixed)
+        lengths = np.linalg.norm(factors.parts, axis=1, keepdims=True)
+        whole = Room(np.zeros(len(varying)), self.components_.copy(), self.components_.copy())
+        whole.degrees[varying] = found.degrees
+        for band, edge in zip(whole[1:], found[1:], strict=True):
+            band[np.ix_(varying, observed.used_columns)] = edge * lengths
+            observed.copies[1].fill_in(band.T)
+        return whole
+
+    def _fitted_rows(self, X: Matrix, entry_weights: Array | None) -> Rows:
+        check_is_fitted(self)
+        rows = self._rows(X, entry_weights, reset=False)
+        return rows.without(self.wild_entries_) if len(self.wild_entries_) else rows
+
+    def _as_fitted(
+        self, X: Matrix, W: Array | None, entry_weights: Array | None
+    ) -> tuple[Observed, Factors, Array]:
+        """The matrix and the factors as the search had them, and which components these are."""
+        observed = self._observed(rows := self._fitted_rows(X, entry_weights))
+        varying = (self.components_ @ observed.background == 0) | (self.rank_rule_ == "gap")
+        W = self._weights(rows) if W is None else checked_factor(W, "W", 0, rows.values.shape[0])
+        return observed, observed.taken(Factors(W, self.components_).only(varying)), varying
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -206,6 +304,11 @@ class BestRankNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
             raise InputError(
                 f"A link makes the matrix dense, which limits it to {MOST_MADE_DENSE:,} entries."
             )
+        if reset:
+            self._columns = X.columns if isinstance(X, pd.DataFrame) else None
+        if isinstance(X, pd.DataFrame) and isinstance(entry_weights, pd.DataFrame):
+            by_row = in_order(entry_weights, X.index, "The entry weights")
+            entry_weights = in_order(by_row.T, X.columns, "The entry weights").to_numpy().T
         X = validate_data(
             self,
             unmasked(X),
@@ -217,17 +320,18 @@ class BestRankNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         return rows_of(X.astype(np.uint8) if X.dtype == bool else X, entry_weights)
 
     def _fixed(self) -> Array:
-        if self.fixed_components is None:
+        if (given := self.fixed_components) is None:
             return np.zeros((0, self.n_features_in_))
-        fixed = _factor(
-            np.atleast_2d(self.fixed_components), "The fixed components", 1, self.n_features_in_
-        )
+        given = given.to_frame().T if isinstance(given, pd.Series) else given
+        if isinstance(given, pd.DataFrame) and self._columns is not None:
+            given = aligned(given, self._columns)
+        fixed = checked_factor(np.atleast_2d(given), "The fixed components", 1, self.n_features_in_)
         if not fixed.any(axis=1).all():
             raise InputError("A fixed component is all zeros.")
         return unit_rows(fixed)
 
     def _observed(self, rows: Rows) -> Observed:
-        _refuse_centred(stored(rows.values))
+        refuse_centred(stored(rows.values))
         is_scale_free = True
         if self.family != "auto":
             kind = family_named(self.family)
@@ -235,11 +339,13 @@ class BestRankNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
             is_scale_free = kind.is_scale_free()
         is_plain, fixed = self.link == "identity", self._fixed()
         is_searched = self.n_components is None and self.max_components != 1
+        is_searched &= not (self.sum_to_one or self.one_peak)  # these need every row
         return Observed(
             rows,
             rescale=is_plain and is_scale_free,
             drop_empty=is_plain,
             drop_constant=is_plain and is_searched and not len(fixed),
+            drop_copies=is_plain and is_searched and rows.given_weights is None,
             kept_columns=np.asarray(fixed.any(axis=0)),
         )
 
@@ -280,7 +386,7 @@ class BestRankNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         return range(lowest, highest + 1)
 
     def _rank_price(self, observed: Observed, n_fixed: int) -> RankPrice:
-        if self.component_penalty == "auto":
+        if self.component_penalty in ("auto", "noise"):
             return RankPrice(observed.shape, n_fixed)
         n_entries = sum(observed.shape) - 1
         each = price(self.component_penalty, observed.n_entries, n_entries)
@@ -294,36 +400,107 @@ class BestRankNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         self, observed: Observed, noise: Family, W: Array | None, H: Array | None, fixed: Array
     ) -> Factors | None:
         if W is not None:
-            W = _factor(W, "W", 0, observed.given_shape[0])[observed.used_rows] / observed.unit
+            W = (
+                checked_factor(W, "W", 0, observed.given_shape[0])[observed.used_rows]
+                / observed.unit
+            )
         if H is not None:
-            H = _factor(H, "H", 1, self.n_features_in_)[:, observed.used_columns]
+            H = checked_factor(H, "H", 1, self.n_features_in_)[:, observed.used_columns]
         if W is not None and H is not None and W.shape[1] != len(H):
             raise InputError(f"W has {W.shape[1]} components, but H has {len(H)}.")
         return None if W is None and H is None else given_start(observed, noise, W, H, fixed)
 
-    def _fit(self, rows: Rows, W: Array | None, H: Array | None) -> Array:
+    def _cleaned(self, rows: Rows) -> tuple[Rows, Observed, Spectrum | None]:
+        """Without wild entries. A large matrix of given rank is spared the look at its spectrum."""
+        observed, self.wild_entries_ = self._observed(rows), np.zeros((0, 2), int)
+        is_spared = self.n_components is not None and observed.is_large and not self.purest
+        if self.link != "identity" or is_spared:
+            return rows, observed, None
+        spectrum = spectrum_of(observed)
+        is_examined = rows.given_weights is None and not (observed.is_huge or observed.is_thin)
+        for _ in range(_WILD_ROUNDS * is_examined):
+            if not len(places := wild_entries(observed, spectrum)):
+                break
+            places = np.c_[observed.used_rows[places[:, 0]], observed.used_columns[places[:, 1]]]
+            self.wild_entries_ = np.vstack([self.wild_entries_, places])
+            observed = self._observed(rows := rows.without(places))
+            spectrum = spectrum_of(observed)
+        return rows, observed, spectrum
+
+    def _fit(
+        self, rows: Rows, W: Array | None, H: Array | None, runs: Array | None
+    ) -> tuple[Rows, Array]:
+        """Returns the rows as they were fitted, and W."""
+        if (self.sum_to_one or self.one_peak) and (self.penalty_w or self.penalty_h):
+            raise InputError("Prices on entries cannot be combined with sum_to_one or one_peak.")
         with use_threads(), inputs_unchanged():
-            observed = self._observed(rows)
-            choice, fixed = self._choice(observed), self._fixed()[:, observed.used_columns]
-            start = self._start(observed, choice.first, W, H, fixed)
-            ranks = self._ranks(observed, len(fixed), 0 if start is None else start.rank)
-            objective = Objective(observed, choice.first, len(fixed), self.tol, self.max_iter)
-            search = Search(
-                objective, choice, self._rank_price(observed, len(fixed)), ranks, self._generator()
-            )
-            search.run(search.pilot(fixed) if start is None else start)
-            search.break_ties()
-            n_rows, n_columns = observed.shape
+            rows, observed, spectrum = self._cleaned(rows)
+            constraints = self._constraints(runs, rows, observed.used_rows)
+            search, decision = self._searched(observed, spectrum, W, H)
+            if decision.rule != "shapes":
+                search.break_ties()
             rank = search.factors.rank
+            is_wanted = self.purest or (
+                self.purest is None and decision.rule == "gap" and rows.given_weights is None
+            )
+            # Below the main rank, what is left over is no variability but missing parts.
+            if is_wanted and decision.n_minor and spectrum and rank >= spectrum.main(2 * rank):
+                search.purify()
+            if constraints:
+                descent = constraints.descend(search.objective, search.factors)
+                search.adopt(descent.factors)
+                search.converged = descent.converged
+            n_rows, n_columns = observed.shape
             search.thin(
                 (price(self.penalty_w, n_columns, rank), price(self.penalty_h, n_rows, rank))
             )
-        return self._record(search)
+        self.rank_rule_, self.n_minor_ = decision.rule, decision.n_minor
+        self.singular_values_ = spectrum.sizes / spectrum.sizes[0] if spectrum else np.zeros(0)
+        self.gaps_ = spectrum.gaps[: decision.last_gap] if spectrum else np.zeros(0)
+        self.copied_rows_, self.copied_columns_ = (np.sort(x.places) for x in observed.copies)
+        return rows, self._record(search)
+
+    def _searched(
+        self, observed: Observed, spectrum: Spectrum | None, W: Array | None, H: Array | None
+    ) -> tuple[Search, Decision]:
+        choice, fixed = self._choice(observed), self._fixed()[:, observed.used_columns]
+
+        def new_search(n_started: int = 0) -> Search:
+            objective = Objective(observed, choice.first, len(fixed), self.tol, self.max_iter)
+            ranks = self._ranks(observed, len(fixed), n_started)
+            rank_price = self._rank_price(observed, len(fixed))
+            return Search(objective, choice, rank_price, ranks, self._generator())
+
+        search = new_search()
+        is_searched = len(search.ranks) > 1
+        if spectrum and W is None and H is None and self.component_penalty == "auto":
+            if is_searched:
+                return find_parts(search, spectrum, fixed, self.minor)
+            return at_given_rank(search, fixed)
+        is_plain = spectrum and not (len(fixed) or observed.is_huge)
+        if W is not None and H is None and is_searched and is_plain:
+            shapes = with_all_shifts(checked_factor(W, "W", 0, observed.given_shape[0]))
+            if holds_shapes(search, shapes[observed.used_rows]):
+                return search, Decision("shapes")
+        start = self._start(observed, choice.first, W, H, fixed)
+        search = new_search(0 if start is None else start.rank)
+        search.begin(search.pilot(fixed) if start is None else start)
+        search.move()
+        return search, Decision("noise" if is_searched else "given")
+
+    def _constraints(self, runs: Array | None, rows: Rows, used_rows: Array) -> Constraints | None:
+        if runs is not None and not self.one_peak:
+            raise InputError("Runs matter only if each is to have one peak; ask for that too.")
+        by_run = rows_by_run(runs, rows.values.shape[0], used_rows) if self.one_peak else []
+        return Constraints(self.sum_to_one, by_run) if self.sum_to_one or by_run else None
 
     def _record(self, search: Search) -> Array:
         """Set the fitted attributes, and return W."""
         observed, objective = search.observed, search.objective
-        weights, self.components_ = observed.restored(search.factors).in_order(objective.n_fixed)
+        factors = observed.restored(search.factors, is_shared=self.rank_rule_ == "gap")
+        if self.sum_to_one:
+            factors = Factors(factors.weights / observed.unit, factors.parts * observed.unit)
+        weights, self.components_ = factors.in_order(objective.n_fixed, self.sum_to_one)
         self.n_components_ = len(self.components_)
         self.noise_, self.unit_ = objective.noise, observed.unit
         shown = self.noise_
@@ -342,43 +519,31 @@ class BestRankNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
             warnings.warn(message, ConvergenceWarning, stacklevel=4)
         return weights
 
-    def _weights(self, rows: Rows, start: Array | None = None) -> Array:
+    def _weights(self, rows: Rows, start: Array | None = None, runs: Array | None = None) -> Array:
         values = rows.values
         if self.unit_ != 1 or precision(values) != self._dtype:
             values = mapped(values, lambda x: np.divide(x, self.unit_, dtype=float), self._dtype)
-        is_quadratic = self.noise_.is_linear and not self.penalty_w_
-        fit = replace(rows, values=values).solve(
-            self.components_,
-            self.noise_,
-            None if start is None else start / self.unit_,
-            subset=BestSubset(self.penalty_w_) if self.penalty_w_ else None,
-            max_iter=1 if is_quadratic and self._dtype == np.float64 else 100,
-            tolerance=1e-2 if self._dtype == np.float32 else 1e-4,
-        )
-        return fit.weights * self.unit_
+        # Weights that sum to one cannot take on the unit, so the parts do.
+        scale = 1 if self.sum_to_one else self.unit_
+        rows, parts = replace(rows, values=values), self.components_ * (scale / self.unit_)
+        weights = None if start is None else start / scale
+        constraints = self._constraints(runs, rows, np.arange(values.shape[0]))
+        if weights is None or not constraints:
+            weights = rows.solve(
+                parts,
+                self.noise_,
+                weights,
+                subset=BestSubset(self.penalty_w_) if self.penalty_w_ else None,
+                tolerance=1e-2 if self._dtype == np.float32 else 1e-4,
+            ).weights
+        if constraints:
+            weights = constraints.weights(rows, self.noise_, weights, parts)
+        return weights * scale
 
 
-def _refuse_centred(values: Array) -> None:
-    def squares(chunk: Array) -> tuple[float, float]:
-        chunk = chunk.astype(float, copy=False)
-        below = np.minimum(chunk, 0)
-        return float(below @ below), float(chunk @ chunk)
-
-    if (lowest := by_chunks(np.min, values).min(initial=0)) < 0:
-        below, whole = by_chunks(squares, values).sum(axis=0)
-        if below > _MOST_NEGATIVE * whole:
-            raise InputError(
-                f"Negative values in data hold {below / whole:.0%} of the sum of squares, too much "
-                f"to be noise (the lowest is {lowest:g}); give the values as measured, not "
-                "centred or as log ratios, and leave missing ones empty."
-            )
-
-
-def _factor(values: Array, name: str, axis: int, length: int) -> Array:
-    factor: Array = check_array(values, dtype=float, input_name=name)
-    if factor.shape[axis] != length:
-        what = ("rows", "columns")[axis]
-        raise InputError(f"{name} must have the data's {length} {what}, not {factor.shape[axis]}.")
-    if factor.min() < 0:
-        raise InputError(f"{name} must not hold negative values.")
-    return factor
+def _by_name(X: Matrix, W: Any, H: Any) -> tuple[Any, Any]:
+    """Starts that are data frames, in the order of a data frame X."""
+    if isinstance(X, pd.DataFrame):
+        W = in_order(W, X.index, "The starting weights") if isinstance(W, pd.DataFrame) else W
+        H = aligned(H, X.columns, "starting") if isinstance(H, pd.DataFrame) else H
+    return W, H

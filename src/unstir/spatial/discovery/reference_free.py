@@ -7,9 +7,9 @@ import pandas as pd
 
 from unstir.engine.row_solver.rows import proportions_of
 from unstir.errors import InputError
+from unstir.models.genes import variable_genes
 from unstir.models.nmf.estimator import BestRankNMF
 from unstir.spatial.data.counts import Counts
-from unstir.spatial.data.genes import variable_genes
 from unstir.spatial.data.reference import TypeMeans
 from unstir.spatial.data.settings import Settings
 from unstir.spatial.fit.panel import Panel, enough, sample_spots, usable_genes
@@ -28,7 +28,10 @@ def panel_from_slide(slide: Counts, settings: Settings) -> Panel:
         kept = variable_genes(sample, _GENES)
         genes, sample = genes[kept], sample[:, kept]
     model = BestRankNMF(
-        max_components=_MOST_PARTS, family="negative_binomial", random_state=settings.seed % 2**32
+        max_components=_MOST_PARTS,
+        family="negative_binomial",
+        component_penalty="noise",
+        random_state=settings.seed % 2**32,
     ).fit(sample)
     if (n_parts := model.n_components_) < 2:
         raise InputError(

@@ -9,12 +9,12 @@ import pandas as pd
 
 from unstir.engine.arrays import Array
 from unstir.errors import InputError
+from unstir.models.genes import variable_genes
 from unstir.spatial.data.counts import Counts, shuffled
 from unstir.spatial.data.genes import (
     follows_the_protocol,
     given_genes,
     informative_genes,
-    variable_genes,
 )
 from unstir.spatial.data.reference import (
     Reference,

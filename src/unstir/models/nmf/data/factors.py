@@ -23,10 +23,11 @@ class Factors(NamedTuple):
     def transposed(self) -> "Factors":
         return Factors(self.parts.T, self.weights.T)
 
-    def in_order(self, n_fixed: int) -> "Factors":
+    def in_order(self, n_fixed: int, keeps_scale: bool = False) -> "Factors":
         """Parts of unit length; after the fixed ones, the largest contribution first."""
-        weights = self.weights * np.linalg.norm(self.parts, axis=1)
-        parts = unit_rows(self.parts)
+        weights, parts = self
+        if not keeps_scale:
+            weights, parts = weights * np.linalg.norm(parts, axis=1), unit_rows(parts)
         amounts = weights.sum(axis=0) * parts.sum(axis=1)
         order = np.r_[:n_fixed, n_fixed + np.argsort(-amounts[n_fixed:], kind="stable")]
         return Factors(weights, parts).only(order)

@@ -4,22 +4,24 @@ import copy
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse
+from scipy import optimize, sparse
 
 from unstir.engine.arrays import Array, Matrix, dense
 from unstir.engine.matrices.passes import evenly_spaced
 from unstir.engine.matrices.turned import is_sparse
 from unstir.engine.parallel.blocks import map_items
 from unstir.errors import InputError
+from unstir.models.nmf.data.copies import Copies, copies_in
 from unstir.models.nmf.data.factors import Factors
 from unstir.models.nmf.data.matrices import by_chunks, canonical, mapped, margins, picked, stored
 from unstir.models.nmf.data.weighted_rows import Rows
 
-_LARGE = 1 << 20
+_LARGE, _HUGE = 1 << 20, 1 << 24  # entries; no dense copy is made of a huge matrix
 _LARGEST_SINGLE_COUNT = 10_000  # past it, float32 rounds away differences of likelihood
 _FEWEST_FOR_CONSTANT = 30  # rows; in fewer, small counts may be equal by chance
 _FINEST_STEP = 1e-7  # of the largest value
 _MOST_SORTED = 1 << 24  # stored entries of a sparse matrix; sorting more costs too much memory
+_ENOUGH = 101  # entry weights from which to take a median
 _THIN = 0.1  # share of non-zero entries below which it pays to skip the zeros
 
 
@@ -38,6 +40,8 @@ class Observed:
     drop_constant
         Whether to set aside, as the `background`, columns that hold one value in every row. No
         noise model describes them, and they say nothing of the weights.
+    drop_copies
+        Whether to keep only one of the rows, or columns, that are multiples of each other.
     kept_columns
         Those to keep even if they are empty.
 
@@ -56,6 +60,7 @@ class Observed:
         rescale: bool,
         drop_empty: bool,
         drop_constant: bool = False,
+        drop_copies: bool = False,
         kept_columns: Array | bool = False,
     ) -> None:
         values = given.values
@@ -67,12 +72,20 @@ class Observed:
             values = canonical(values * (self.background == 0))
         row_sums, column_sums = margins(values, np.abs, *map(np.ones, values.shape))
         row_keys, column_keys = _sorting_keys(values, row_sums, column_sums)
-        self.used_rows = _sorted((row_sums > 0) | (not drop_empty), row_keys)
-        self.used_columns = _sorted(
-            (column_sums > 0) | (not drop_empty) | kept_columns, column_keys
-        )
+        is_row = (row_sums > 0) | (not drop_empty)
+        is_column = (column_sums > 0) | (not drop_empty) | kept_columns
+        self.copies = Copies(), Copies()
+        if drop_copies:
+            rows = copies_in(values, row_sums, row_keys)
+            is_free = not np.any(kept_columns)
+            columns = copies_in(values.T, column_sums, column_keys) if is_free else Copies()
+            self.copies = rows, columns
+            is_row[rows.places] = is_column[columns.places] = False
+        self.used_rows = _sorted(is_row, row_keys)
+        self.used_columns = _sorted(is_column, column_keys)
         self.shape = len(self.used_rows), len(self.used_columns)
         self.is_large = self.shape[0] * self.shape[1] > _LARGE
+        self.is_huge = self.shape[0] * self.shape[1] > _HUGE
         mean = row_sums.sum() / (self.shape[0] * self.shape[1])
         values = self._used(self._in_units(values, mean, rescale, given.missing is None))
         self.lowest = float(values.min())
@@ -119,20 +132,39 @@ class Observed:
     def scales(self, power: int) -> tuple[Array, Array]:
         """Factors for rows and columns that even out noise whose variance is mean^power."""
         exponent = -min(power, 2) / 2
-        return self.row_level**exponent, self.column_level**exponent
+        down, across = self._precisions
+        return down * self.row_level**exponent, across * self.column_level**exponent
+
+    @property
+    def _precisions(self) -> tuple[Array | float, Array | float]:
+        """Factors whose outer product is about the root of the given weights."""
+        if (weights := self.rows.given_weights) is None:
+            return 1.0, 1.0
+        n_rows, n_columns = self.shape
+        across = _root_of_median(weights[evenly_spaced(n_rows, _ENOUGH)].T)
+        columns = evenly_spaced(n_columns, _ENOUGH)
+        return _root_of_median(weights[:, columns] / across[columns] ** 2), across
 
     def taken(self, factors: Factors) -> Factors:
         """Factors of the given matrix, as they describe this one."""
         weights, parts = factors
         return Factors(weights[self.used_rows] / self.unit, parts[:, self.used_columns])
 
-    def restored(self, factors: Factors) -> Factors:
-        """Factors of the given matrix in its own units, with any background as one more part."""
-        rank, n_added = factors.rank, int(self.background.any())
+    def restored(self, factors: Factors, is_shared: bool = False) -> Factors:
+        """Factors of the given matrix in its own units.
+
+        Any background is one more part, unless it `is_shared` among the others.
+        """
+        rank, n_added = factors.rank, int(self.background.any() and not is_shared)
         weights = np.zeros((self.given_shape[0], rank + n_added))
         parts = np.zeros((rank + n_added, self.given_shape[1]))
         weights[self.used_rows, :rank], weights[:, rank:] = factors.weights * self.unit, 1
         parts[:rank, self.used_columns], parts[rank:] = factors.parts, self.background
+        if is_shared and self.background.any():
+            shares = optimize.nnls(weights, np.ones(len(weights)))[0]
+            parts += np.outer(shares, self.background)
+        self.copies[0].fill_in(weights)
+        self.copies[1].fill_in(parts[:rank].T)
         return Factors(weights, parts)
 
     def _used(self, matrix: Matrix | None) -> Matrix:
@@ -175,6 +207,11 @@ class Observed:
         self.n_entries = float(per_row.sum())
         self.row_level = np.maximum(row_level, 1e-6 * row_level.mean())
         self.column_level = np.maximum(column_level / column_level.mean(), 1e-6)
+
+
+def _root_of_median(weights: Array) -> Array:
+    middle = np.median(weights, axis=1)
+    return np.sqrt(np.where(middle > 0, middle, middle.mean() or 1))
 
 
 def _sorting_keys(values: Matrix, row_sums: Array, column_sums: Array) -> tuple[Array, Array]:

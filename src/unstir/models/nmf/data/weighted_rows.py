@@ -61,6 +61,14 @@ class Rows:
             self.values[rows], weights, None if self.missing is None else self.missing[rows]
         )
 
+    def without(self, places: Array) -> "Rows":
+        """With the entries at these places (n, 2) missing too."""
+        values = dense(self.values).astype(float)
+        if self.missing is not None:
+            values[dense(self.missing)] = np.nan
+        values[*places.T] = np.nan
+        return rows_of(values, self.given_weights)
+
     def transposed(self) -> "Rows":
         weights = None if self.given_weights is None else self.given_weights.T
         missing = None if self.missing is None else transposed(self.missing)

@@ -19,6 +19,7 @@ from unstir.engine.likelihood.families import (
 from unstir.engine.matrices.passes import evenly_spaced
 from unstir.models.nmf.data.factors import Factors
 from unstir.models.nmf.data.observed import Observed
+from unstir.models.nmf.data.weighted_rows import Rows
 
 _SAMPLE_ENTRIES = 1 << 17
 _LEAST_NOISE = 1e-3  # of the signal; exact data would else reward fitting the solver's own error
@@ -40,6 +41,23 @@ def _at_least_outer(values: Array, down: Array, across: Array, out: Array) -> No
     for i in range(len(down)):
         for j in range(len(across)):
             out[i, j] = max(values[i, j], down[i] * across[j])
+
+
+def predictive_score(rows: Rows, factors: Factors, noise: Family, unit: float) -> float:
+    """A row's mean log-likelihood, less its non-zero weights. `noise` describes values / `unit`."""
+    weights, parts = factors
+    step = unit * (noise.dispersion if isinstance(noise, QuasiPoisson) else 1)
+    total = 0.0
+    for block in rows.blocks():
+        values, given = dense(rows.values[block]) / unit, rows.weights_of(block)
+        predictor = weights[block] @ parts / unit
+        if noise.power:  # a value in a column that the fit never saw filled is not impossible
+            predictor = np.maximum(predictor, _LEAST_NOISE * predictor.mean(axis=1, keepdims=True))
+        precisions = np.broadcast_to(1.0 if given is None else given, values.shape).astype(float)
+        values, predictor, precisions = (x[precisions > 0] for x in (values, predictor, precisions))
+        losses = precisions * noise.terms(values, predictor).loss + noise.constant(values)
+        total -= np.sum(losses + np.log(step / np.sqrt(precisions)))
+    return float(total - np.count_nonzero(weights)) / len(weights)
 
 
 class _Sample(NamedTuple):

@@ -22,20 +22,27 @@ def fresh_start(
     if noise.link != "identity":
         return _linked_start(observed, noise, rank, fixed, rng)
     matrices, scales = observed.both_ways(rough=True), observed.scales(noise.power)
-    if observed.is_wide:
-        factors = _nndsvd(matrices[::-1], scales[::-1], rank, rng).transposed()
-    else:
-        factors = _nndsvd(matrices, scales, rank, rng)
+    factors = least_squares_fit(matrices, scales, rank, fixed, rng)
+    return lifted(observed, noise, factors, len(fixed))
+
+
+def least_squares_fit(
+    both_ways: tuple[Matrix, Matrix],
+    scales: tuple[Array, Array],
+    rank: int,
+    fixed: Array,
+    rng: np.random.Generator,
+) -> Factors:
+    factors = _nndsvd(both_ways, scales, rank, rng)
     if len(fixed):
         factors = _with_fixed(factors, fixed, scales[1])
-    steps = least_squares_steps(matrices, scales, len(fixed))
-    share = _SETTLED * rank * sum(observed.shape) / observed.n_entries
+    share = _SETTLED * rank * sum(1 / len(scale) for scale in scales)
 
     def enough(trace: list[float]) -> bool:
         return len(trace) > 5 and trace[-4] - trace[-1] <= share * abs(trace[-1])
 
-    factors = alternate(steps, factors, enough, _MOST_SWEEPS).factors
-    return lifted(observed, noise, factors, len(fixed))
+    steps = least_squares_steps(both_ways, scales, len(fixed))
+    return alternate(steps, factors, enough, _MOST_SWEEPS).factors
 
 
 def _linked_start(
@@ -55,6 +62,23 @@ def _nndsvd(
     rng: np.random.Generator,
 ) -> Factors:
     """The larger nonnegative half of each singular pair. Past the last pair, random parts."""
+    sizes, left, right = decomposed(both_ways, scales, rank, rng)
+    spare = rng.random((len(right), rank - len(sizes)))
+    left = np.hstack([left * sizes, (left * sizes) @ (right.T @ spare)])
+    left, right = larger_halves(left, np.hstack([right, spare]))
+    return Factors(left / scales[0][:, None], right.T / scales[1])
+
+
+def decomposed(
+    both_ways: tuple[Matrix, Matrix],
+    scales: tuple[Array, Array],
+    count: int,
+    rng: np.random.Generator | None = None,
+) -> tuple[Array, Array, Array]:
+    """The leading singular values and vectors, as columns, with rows and columns scaled."""
+    if len(scales[1]) > 2 * len(scales[0]):
+        sizes, right, left = decomposed(both_ways[::-1], scales[::-1], count, rng)
+        return sizes, left, right
     down, across = scales[0][:, None], scales[1][:, None]
 
     def forward(vectors: Array) -> Array:
@@ -63,10 +87,9 @@ def _nndsvd(
     def apply(stack: Array) -> Array:
         return np.asarray(across * times(both_ways[1], down * forward(stack[0])))[None]
 
-    right = leading_directions(apply, len(across), rank, rng)[1][0]
-    right = np.hstack([right, rng.random((len(right), rank - right.shape[1]))])
-    left, right = larger_halves(forward(right), right)
-    return Factors(left / down, (right / across).T)
+    energies, right = leading_directions(apply, len(across), count, rng or np.random.default_rng(0))
+    sizes = np.sqrt(energies[0])
+    return sizes, forward(right[0]) / np.where(sizes > 0, sizes, np.inf), right[0]
 
 
 def larger_halves(left: Array, right: Array) -> tuple[Array, Array]:

@@ -23,7 +23,8 @@ class Evidence(NamedTuple):
     Attributes
     ----------
     ranks, objectives
-        The fit's own rank and its neighbours, each reached by one move and a descent.
+        The fit's own rank and its neighbours, each reached by a move and a descent. Where the
+        residuals hold no direction worth a trial, the rise is that by which it falls short.
     worth : (n_components,)
         The rise of the objective when a component is taken out and the weights are refitted.
     """
@@ -34,11 +35,13 @@ class Evidence(NamedTuple):
 
 
 def weigh(
-    objective: Objective, price: RankPrice, factors: Factors, rng: np.random.Generator
+    objective: Objective, price: RankPrice, factors: Factors, rng: np.random.Generator, nearby: bool
 ) -> Evidence:
     observed, noise, n_fixed = objective.observed, objective.noise, objective.n_fixed
     chosen = objective.value(factors) + price.total(factors.rank)
     values = {factors.rank: chosen}
+    if not nearby:
+        return Evidence(np.array([factors.rank]), np.array([chosen]), _worth(objective, factors))
 
     def tried(proposal: Factors) -> Factors:
         """Like a trial of the search, it ends once it gains little beside what it falls short."""
@@ -51,16 +54,17 @@ def weigh(
         proposal = moves.reductions(observed, noise, near, n_fixed, 1)[0][1]
         return lifted(observed, noise, proposal, n_fixed)
 
-    def larger(near: Factors) -> Factors:
-        return moves.added(observed, noise, near, leftover(observed, noise, near, 1, rng), 1)
-
-    n_below = min(_BELOW, factors.rank - max(n_fixed, 1))
-    n_above = min(_ABOVE, min(observed.shape) - factors.rank)
-    for move, n_steps in ((smaller, n_below), (larger, n_above)):
-        near = factors
-        for _ in range(n_steps):
-            near = move(near)  # frees the last rank's factors before the descent
-            near = tried(near)
+    near = factors
+    for _ in range(min(_BELOW, factors.rank - max(n_fixed, 1))):
+        near = smaller(near)  # frees the last rank's factors before the descent
+        near = tried(near)
+    rest = leftover(observed, noise, factors, _ABOVE, rng)
+    shortfalls = price.bar(factors.rank, rest.scrambled) - rest.energies
+    for added, shortfall in enumerate(shortfalls[: max(min(observed.shape) - factors.rank, 0)], 1):
+        if shortfall > 0:  # the search goes by this, and makes no trial
+            values[factors.rank + added] = values[factors.rank + added - 1] + shortfall
+        else:
+            tried(moves.added(observed, noise, factors, rest, added))
     ranks, objectives = np.transpose(sorted(values.items()))
     return Evidence(ranks.astype(int), objectives, _worth(objective, factors))
 

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 _MARGIN = 1.2  # over what noise alone would gain
+_LEAD = 1.04  # of a residual direction's energy over that of scrambled residuals
+_SCATTERS = 2.5  # by which it must lead in a small matrix, as it varies between draws of noise
+_PROMISING = 0.8  # of a price; refitting the other components adds to what a direction gains
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,11 @@ class RankPrice:
 
     def of(self, rank: int) -> float:
         return (_MARGIN + self.scatter) * self.edge(rank) if self.flat is None else self.flat
+
+    def bar(self, rank: int, scrambled: float) -> float:
+        """The energy past which a direction of this rank's residuals is tried as a component."""
+        lead = max(_LEAD + _SCATTERS * self.scatter, _LEAD * self.crowding(rank))
+        return max(lead * scrambled, _PROMISING * self.of(rank + 1))
 
     def total(self, rank: int) -> float:
         return sum(self.of(k) for k in range(self.n_fixed + 1, rank + 1))

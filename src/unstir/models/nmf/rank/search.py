@@ -1,10 +1,12 @@
 """Search the rank: keep each move that lowers the objective."""
 
+import copy
 import logging
+import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +15,7 @@ from unstir.models.nmf.data.factors import Factors
 from unstir.models.nmf.data.observed import Observed
 from unstir.models.nmf.fit.descent import Descent, Objective
 from unstir.models.nmf.fit.noise import NoiseChoice
+from unstir.models.nmf.fit.purest import TIE, purified
 from unstir.models.nmf.fit.rotation import can_rotate, rotated
 from unstir.models.nmf.fit.start import fresh_start, lifted
 from unstir.models.nmf.rank import moves
@@ -21,18 +24,14 @@ from unstir.models.nmf.rank.price import RankPrice
 
 log = logging.getLogger(__name__)
 
-_LEAD = 1.04  # of a residual direction's energy over that of scrambled residuals
 _GAP = 4.0  # between successive energies, that marks the end of the signal in a small matrix
 _QUIET = 0.25  # of the variance in the quietest rows or columns; above, they alone make a gap
 _SETTLED = 0.05  # relative change of the dispersion that is not worth a new descent
 _LEAST_FILL = 0.35  # a new component can always fit about this much of the noise
-_TIE = 0.5  # of a component's price: fits that differ by less are equal
 _SLOW = 60  # sweeps; a fit that needs more has directions in which it is nearly flat
 _MOST_VISITS = 3  # to one rank from below; each new estimate of the noise could else undo a move
 _MOST_SETTLINGS = 6  # descents in turn with estimates of the noise; two or three usually agree
 _FIRST_DIRECTIONS, _LATER_DIRECTIONS = 40, 12  # of the residuals; more cost time, fewer cost rounds
-_SCATTERS = 2.5  # by which a direction must lead, as its energy varies between draws of noise
-_PROMISING = 0.8  # of a price; refitting the other components adds to what a direction gains
 _SMALL_SCATTER, _FEW = 0.1, 20  # a matrix is small past this scatter, or with fewer rows or columns
 _FEWEST_CELLS = 9  # left over, from which to take a variance
 _LEAST_GAP = 1e-3  # of the residuals' energy; gaps further down are those of rounding
@@ -71,34 +70,86 @@ class Search:
         self.converged = True
         self._visits: Counter[int] = Counter()
 
-    def pilot(self, fixed: Array) -> Factors:
+    def pilot(self, fixed: Array, most: int | None = None) -> Factors:
         """A start with the components that stand clear of the noise in a first look."""
-        observed, objective = self.observed, self.objective
-        rank = self.ranks[0]
+        observed, rank = self.observed, self.ranks[0]
         if len(self.ranks) > 1 and not len(fixed) and self.choice.link == "identity":
             level = Factors(observed.row_level[:, None], observed.column_level[None])
             if observed.lowest < 0:
-                level = fresh_start(observed, objective.noise, 1, fixed, self.rng)
+                level = self.start_of(1, fixed)
             noise = self.choice.estimate(observed, level)
-            rest = leftover(
-                observed, noise, level, min(_FIRST_DIRECTIONS, len(self.ranks)), self.rng
-            )
+            count = min(_FIRST_DIRECTIONS, len(self.ranks))
+            rest = leftover(observed, noise, level, count, self.rng)
             self._reprice(rest, (1.0, 1.0))
             rank += self._count_signal(rest, 1)
-        return fresh_start(observed, objective.noise, min(rank, self.ranks[-1]), fixed, self.rng)
+        return self.start_of(min(rank, most or rank, self.ranks[-1]), fixed)
 
-    def run(self, start: Factors) -> None:
+    def start_of(self, rank: int, fixed: Array) -> Factors:
+        return fresh_start(self.observed, self.objective.noise, rank, fixed, self.rng)
+
+    def begin(self, start: Factors) -> None:
         self.factors = start
         if self.choice.first.name != "poisson":  # least squares says little of the noise of counts
             self._update_noise()
         self.settle()
+
+    def move(self, reach: float = math.inf) -> bool:
+        """Make moves until none pays. False if it is given up, as a rank past `reach` would."""
         if len(self.ranks) == 1 and self.observed.is_large and self._is_live().all():
-            return
+            return True
         while True:
-            rest = self._leftover()
+            rest, rank = self._leftover(), self.factors.rank
+            if rank + self._count_signal(rest, rank) > reach:
+                return False
             if not (self._grow(rest) or self._shrink() or self._exchange(rest)):
-                return
+                return True
             self.settle()
+
+    def saved(self) -> "Search":
+        """The search as it stands, which further moves leave alone."""
+        other = copy.copy(self)
+        other.objective = copy.copy(self.objective)
+        other.moves, other.trace = [*self.moves], [*self.trace]
+        return other
+
+    def at_rank(self, rank: int, fixed: Array, choice: NoiseChoice | None = None) -> "Search":
+        """The fit of this rank, without moves; a fresh one unless this is it."""
+        ranks = range(rank, rank + 1)
+        if choice is None and rank == self.factors.rank:
+            self.ranks = ranks
+            return self
+        choice = choice or self.choice
+        objective = replace(self.objective, noise=choice.first)
+        objective.n_sweeps = self.objective.n_sweeps
+        other = Search(objective, choice, self.price, ranks, self.rng)
+        other.begin(other.start_of(rank, fixed))
+        return other
+
+    def count_left(self) -> int:
+        """How many directions of the residuals stand clear of the rest."""
+        return self._count_signal(self._leftover(_FIRST_DIRECTIONS), self.factors.rank)
+
+    def purify(self) -> None:
+        """Move the parts to their purest rows. No descent follows, as it would undo that."""
+        observed, noise, n_fixed = self.observed, self.objective.noise, self.objective.n_fixed
+        if can_rotate(self.factors, n_fixed):
+            parts = purified(observed, noise, self.factors, n_fixed)
+            self.adopt(Factors(observed.rows.solve(parts, noise, None).weights, parts))
+
+    def hold(self, weights: Array) -> None:
+        """Fit the parts and the noise to these weights, which stay as they are."""
+        parts: Any = None
+        for _ in range(_MOST_SETTLINGS):
+            parts = self.observed.columns.solve(weights.T, self.objective.noise, parts).weights
+            self.factors = Factors(weights, parts.T)
+            if not self._update_noise():
+                break
+        self.adopt(Factors(weights, parts.T))
+
+    def adopt(self, factors: Factors) -> None:
+        """Take factors that were not found by descent, and may have a higher objective."""
+        self.factors = factors
+        self._restart_trace()
 
     def break_ties(self) -> None:
         """Turn to the sparsest of the fits that are as good as this one."""
@@ -110,7 +161,7 @@ class Search:
             trial = objective.descend(turned._replace(weights=self._usable(turned).weights))
             rank = self.factors.rank
             log.debug("rotation: %+.0f", trial.trace[-1] - self._goal(rank))
-            if trial.trace[-1] < self._goal(rank) + _TIE * self.price.edge(rank):
+            if trial.trace[-1] < self._goal(rank) + TIE * self.price.edge(rank):
                 self.factors, self.converged = trial.factors, trial.converged
                 trace = [value + self.price.total(rank) for value in trial.trace]
                 self.trace = [*self.trace, trace[-1]] if trace[-1] <= self.trace[-1] else trace
@@ -170,10 +221,8 @@ class Search:
             is_fixed | (self.factors.weights.any(axis=0) & self.factors.parts.any(axis=1))
         )
 
-    def _leftover(self) -> Leftover:
-        rest = leftover(
-            self.observed, self.objective.noise, self.factors, _LATER_DIRECTIONS, self.rng
-        )
+    def _leftover(self, count: int = _LATER_DIRECTIONS) -> Leftover:
+        rest = leftover(self.observed, self.objective.noise, self.factors, count, self.rng)
         weights, parts = (max(float(np.mean(side > 0)), _LEAST_FILL) for side in self.factors)
         self._reprice(rest, (weights, parts))
         return rest
@@ -181,8 +230,7 @@ class Search:
     def _count_signal(self, rest: Leftover, rank: int) -> int:
         """How many of the residual directions are worth trying as components."""
         energies = rest.energies[: max(min(self.observed.shape) - rank, 0)]
-        lead = max(_LEAD + _SCATTERS * self.price.scatter, _LEAD * self.price.crowding(rank))
-        least = max(lead * rest.scrambled, _PROMISING * self.price.of(rank + 1))
+        least = self.price.bar(rank, rest.scrambled)
         log.debug("rank %d: energies %s against %.0f", rank, energies[:5].round(), least)
         count = int((energies > least).sum())
         # In a small matrix a few components make up most of the "noise", and hide each other.

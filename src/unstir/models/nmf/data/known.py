@@ -1,4 +1,4 @@
-"""Components that the user already knows, matched to a matrix by the names of its columns."""
+"""Tables that the user gives beside a matrix, matched to it by their names."""
 
 import logging
 
@@ -13,30 +13,43 @@ log = logging.getLogger(__name__)
 _NOISE_SHARE = 0.05  # of a known component's sum of squares
 
 
-def aligned(fixed: pd.DataFrame, columns: pd.Index) -> pd.DataFrame:
+def aligned(fixed: pd.DataFrame, columns: pd.Index, what: str = "fixed") -> pd.DataFrame:
     """A row for each component, under these columns."""
-    wanted = _keys(columns)
-    if not wanted.isin(_keys(fixed.columns)).all() and wanted.isin(_keys(fixed.index)).all():
+    wanted = keys_of(columns)
+    if not wanted.isin(keys_of(fixed.columns)).all() and wanted.isin(keys_of(fixed.index)).all():
         fixed = fixed.T
-    given = _keys(fixed.columns)
-    for what, names in (("names", fixed.index), ("columns", given)):
+    given = keys_of(fixed.columns)
+    for side, names in (("names", fixed.index), ("columns", given)):
         if names.has_duplicates and not names.equals(wanted):
             raise InputError(
-                f"The fixed components repeat the {what} {listing(names[names.duplicated()])}."
+                f"The {what} components repeat the {side} {listing(names[names.duplicated()])}."
             )
     if given.equals(wanted):
         return fixed
     if len(absent := wanted.difference(given, sort=False)):
         raise InputError(
-            f"The fixed components lack the columns {listing(absent)}; they need "
+            f"The {what} components lack the columns {listing(absent)}; they need "
             "a row each, with the matrix's column names."
         )
     if len(extra := given.difference(wanted, sort=False)):
         log.warning(
-            "Columns of the fixed components that the matrix lacks were left out: %s.",
+            "Columns of the %s components that the matrix lacks were left out: %s.",
+            what,
             listing(extra),
         )
     return fixed.set_axis(given, axis=1)[wanted]
+
+
+def in_order(table: pd.DataFrame, names: pd.Index, what: str) -> pd.DataFrame:
+    """The table's rows of these names. Repeated names must be in the same order."""
+    given, wanted = keys_of(table.index), keys_of(names)
+    if given.equals(wanted):
+        return table
+    if len(absent := wanted.difference(given, sort=False)):
+        raise InputError(f"{what} lack {listing(absent)}; they need the matrix's names.")
+    if given.has_duplicates:
+        raise InputError(f"{what} repeat {listing(given[given.duplicated()])} in another order.")
+    return table.iloc[given.get_indexer(wanted)]
 
 
 def known_values(fixed: pd.DataFrame, empty_columns: Array) -> Array:
@@ -54,7 +67,7 @@ def known_values(fixed: pd.DataFrame, empty_columns: Array) -> Array:
     return values
 
 
-def _keys(names: pd.Index) -> pd.Index:
+def keys_of(names: pd.Index) -> pd.Index:
     """Names for matching: 400 and 400.0 are one wavelength."""
     text = names.astype(str)
     numbers = pd.to_numeric(text.str.replace(",", "."), errors="coerce")
