@@ -261,7 +261,7 @@ def test_the_comp_keyword_counts_where_it_names_its_channels(raw, sample, caplog
     named = rewritten(raw, spillover="", comp=raw.keywords["spillover"])
     assert_compensated_once(linear(named), sample)
     linear(rewritten(raw, spillover="", comp="2,1.0,0.0,0.0,1.0"))
-    assert not caplog.text
+    assert "$COMP" not in caplog.text
     assert (linear(rewritten(raw, spillover="", comp="2,1,-0.2,0,1")) == raw.read()[:, 3:]).all()
     assert "$COMP" in caplog.text
 

@@ -21,6 +21,7 @@ from unstir.cli.population_runs import (
     WRITES,
     CellTypes,
     Cleanup,
+    Controls,
     Events,
     Gates,
     Populations,
@@ -49,6 +50,7 @@ def assign(
     compensation: Annotated[
         str | None, typer.Option(help="As for 'unstir cluster'. [default: as the model's files]")
     ] = None,
+    controls: Controls = None,
     header: Header = None,
     row_names: RowNames = None,
     skip_rows: SkipRows = None,
@@ -81,10 +83,10 @@ def assign(
         "assign",
         output,
         writes=WRITES,
-        inputs=input_files(events, compensation, **tables),
+        inputs=input_files(events, compensation, controls, **tables),
         settings=settings,
         threads=threads,
         quiet=quiet,
         scheduler=scheduler,
     ) as job:
-        job.publish(analyse(events, **(settings | tables)))
+        job.publish(analyse(events, controls=controls, **(settings | tables)))

@@ -23,6 +23,7 @@ from unstir.cli.population_runs import (
     WRITES,
     CellTypes,
     Cleanup,
+    Controls,
     Events,
     Gates,
     Populations,
@@ -75,6 +76,7 @@ def cluster(
             "path of a spillover table."
         ),
     ] = "auto",
+    controls: Controls = None,
     header: Header = None,
     row_names: RowNames = None,
     skip_rows: SkipRows = None,
@@ -106,13 +108,13 @@ def cluster(
         "cluster",
         output,
         writes=[*WRITES, "model.json"],
-        inputs=input_files(events, compensation, **tables),
+        inputs=input_files(events, compensation, controls, **tables),
         settings=settings,
         threads=threads,
         quiet=quiet,
         scheduler=scheduler,
     ) as job:
-        job.publish(analyse(events, **(settings | tables)))
+        job.publish(analyse(events, controls=controls, **(settings | tables)))
 
 
 def write_demo(folder: "OutputFolder", seed: int) -> None:

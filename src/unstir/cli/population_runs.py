@@ -25,6 +25,10 @@ WriteFcs = Annotated[
 WriteH5ad = Annotated[
     bool, typer.Option("--write-h5ad", help="Also write all events and their labels as AnnData.")
 ]
+Controls = Annotated[
+    Path | None,
+    typer.Option(help="A folder of single-stain controls, to unmix or compensate the files by."),
+]
 Cleanup = Annotated[
     bool, typer.Option(help="Gate out debris, doublets, dead cells, beads and unstable flow.")
 ]
@@ -48,11 +52,12 @@ def parse_gates(texts: list[str] | None) -> dict[str, float | None]:
 
 
 def input_files(
-    events: list[Path], compensation: str | None, **tables: Path | None
+    events: list[Path], compensation: str | None, controls: Path | None, **tables: Path | None
 ) -> dict[str, object]:
     """The run's inputs. A folder's files count too, so that none of them is ever replaced."""
     from unstir.cytometry.cohort.opening import event_files
     from unstir.cytometry.preprocessing.compensation import spillover_path
 
     files = list(dict.fromkeys([*events, *event_files(events)]))
-    return {"events": files, "spillover": spillover_path(compensation), **tables}
+    tubes = controls and event_files([controls])
+    return {"events": files, "spillover": spillover_path(compensation), "controls": tubes, **tables}

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Unpack
 
-from unstir.cytometry.cohort.opening import Sources
+from unstir.cytometry.cohort.opening import Sources, control_spectra
 from unstir.cytometry.cohort.pooling import Cohort
 from unstir.cytometry.model.estimator import PopulationModel
 from unstir.cytometry.result import Analysis, Assignment
@@ -35,6 +35,7 @@ def analyse(
     transform: str = "auto",
     cofactor: float | None = None,
     compensation: Any = None,
+    controls: Sources = None,
     write_fcs: bool = False,
     write_h5ad: bool = False,
     seed: int = 0,
@@ -74,6 +75,9 @@ def analyse(
         "auto", "logicle", "arcsinh" or "none". A cofactor alone asks for arcsinh.
     compensation
         "auto", "file", "none", or a spillover matrix. By default "auto", or as `model` did.
+    controls
+        In place of `compensation`: a folder of single-stain controls, each named after its marker,
+        or a dict of them. Raw spectral files need them.
     write_fcs, write_h5ad
         Whether the result's files include a labelled copy of each sample, and all as AnnData.
     seed
@@ -86,6 +90,11 @@ def analyse(
     Analysis
         The model and the samples' counts. Its `write(folder)` saves what the command does.
     """
+    if controls is not None:
+        if compensation is not None and str(compensation) != "auto":
+            raise InputError("Give either controls or a compensation, which they would replace.")
+        with stage("controls"):
+            compensation = control_spectra(controls)
     reading: dict[str, Any] = {"samples": samples, "cleanup": cleanup, "gates": gates, **table}
     writing = {"write_fcs": write_fcs, "write_h5ad": write_h5ad}
     if model is not None:

@@ -166,8 +166,7 @@ def _learn(
         finder.mass()
     elif sample.file and not is_mass:
         # A detector off its scale spoils the markers that it spills into.
-        spilling = list(sample.unmixing.columns) if sample.unmixing else []
-        detectors = [int(j) for j in sorted({*columns, *spilling} - {*dye})]
+        detectors = [int(j) for j in sorted({*columns, *sample.detectors} - {*dye})]
         finder.flow([] if sample.is_transformed else detectors)
     if dye and (sample.file or cleanup.viability):
         finder.dead(dye[0], is_mass=is_mass)

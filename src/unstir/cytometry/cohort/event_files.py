@@ -2,18 +2,27 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from unstir.cytometry.preprocessing.compensation import Compensation, Unmixing, spillover_of
-from unstir.cytometry.preprocessing.compensation_traces import Form, form_of
+from unstir.cytometry.preprocessing.compensation import (
+    Compensation,
+    Unmixing,
+    says_it_is_done,
+    spillover_of,
+)
+from unstir.cytometry.preprocessing.compensation_traces import SPILLS, Form, form_of
+from unstir.cytometry.preprocessing.spectra import SpectralUnmixing, raw_detectors
 from unstir.cytometry.preprocessing.transforms import look_transformed
-from unstir.cytometry.reading.channels import is_compensated, reasons_to_leave_out
+from unstir.cytometry.reading.channels import is_compensated, reasons_to_leave_out, role
 from unstir.cytometry.reading.fcs import Channel, FcsFile
 from unstir.engine.arrays import Array
 from unstir.engine.parallel.blocks import blocks_of
+from unstir.errors import InputError
 
 log = logging.getLogger(__name__)
 
@@ -51,6 +60,11 @@ class EventFile:
     def blocks(self) -> list[slice]:
         return blocks_of(self.n_events, min(_BLOCK_ROWS, _BLOCK_VALUES // len(self.channels) + 1))
 
+    @property
+    def detectors(self) -> list[int]:
+        """The channels that the markers are computed from, if those are not taken as stored."""
+        return self.unmixing.columns if self.unmixing else []
+
     def linear(self, rows: slice, picked: Array | None = None) -> Array:
         """All channels (n, channels), uncompensated, of a block or of the events `picked` in it."""
         block: Array = self._values[rows]
@@ -74,24 +88,66 @@ class EventFile:
 
 
 class FcsEventFile(EventFile):
-    """An FCS file, which is read when needed and compensated once."""
+    """An FCS file, which is read when needed and compensated or unmixed once.
+
+    Attributes
+    ----------
+    own
+        The file's matrix, whether or not it is applied.
+    lacks_matrix, hides_its_form
+        Whether it seems to need a matrix and has none; or has one, and transformed values.
+    """
 
     file: FcsFile
+    own: Unmixing | None = None
+    lacks_matrix = hides_its_form = False
+    _spectral: SpectralUnmixing | None = None
 
     def __init__(self, path: Path, compensation: Compensation) -> None:
         self.path, self.file = path, FcsFile(path)
         self.channels, self.n_events = self.file.channels, self.file.n_events
-        peek = self.linear(slice(_PEEK_ROWS))
+        peek = self.peek()
         stained = [not reason for reason in reasons_to_leave_out(self.channels)]
         self.is_transformed = not self.file.is_integer and look_transformed(peek[:, stained])
-        if isinstance(compensation, pd.DataFrame):
+        detectors = raw_detectors(self.file, peek)
+        if not isinstance(compensation, pd.DataFrame):
+            if compensation != "none":
+                self._use_own(peek, is_forced=compensation == "file")
+        elif len(compensation) < len(compensation.columns):
+            self._use_spectra(compensation, peek)
+        else:
             self._use_given(compensation, peek)
-        elif compensation != "none":
-            self._use_own(peek, is_forced=compensation == "file")
+        self._set_aside(detectors)
+
+    @property
+    def detectors(self) -> list[int]:
+        return self._spectral.columns if self._spectral else super().detectors
 
     def linear(self, rows: slice, picked: Array | None = None) -> Array:
         with np.errstate(invalid="ignore", over="ignore"):
-            return self.file.read_linear(rows, picked).astype(np.float32, copy=False)
+            values = self.file.read_linear(rows, picked).astype(np.float32, copy=False)
+            return np.hstack([values, self._spectral(values)]) if self._spectral else values
+
+    def peek(self) -> Array:
+        return self.linear(slice(_PEEK_ROWS))
+
+    def borrow(self, other: "FcsEventFile") -> None:
+        """Use the matrix of a file with the same channels."""
+        self.unmixing, self.compensation = other.own, f"matrix of {other.path.name}"
+        self.form, self.lacks_matrix = Form.RAW, False
+
+    def _use_spectra(self, spectra: pd.DataFrame, peek: Array) -> None:
+        if set(spectra.index) <= {channel.name for channel in self.channels if channel.label}:
+            self.skip_compensation()  # a labelled copy
+            return
+        if self.is_transformed:
+            raise InputError(f"{self.path} holds transformed values, which cannot be unmixed.")
+        self._spectral, self.compensation = SpectralUnmixing(spectra, self.file), "unmixed"
+        self._spectral.check(peek)
+        self.channels = [
+            replace(channel, label="", role="detector") if role(channel) == "marker" else channel
+            for channel in self.channels
+        ] + self._spectral.dyes
 
     def _use_given(self, spillover: pd.DataFrame, peek: Array) -> None:
         """Giving a matrix says that the values are raw, so it is applied where in doubt."""
@@ -103,15 +159,41 @@ class FcsEventFile(EventFile):
             self.skip_compensation()
 
     def _use_own(self, peek: Array, *, is_forced: bool) -> None:
+        keywords = self.file.keywords
         if self._is_plainly_processed and not is_forced:
+            is_named = any(map(is_compensated, self.channels))
+            self.hides_its_form = not is_named and bool({"spill", "spillover"} & keywords.keys())
             self.skip_compensation()
         elif (spillover := spillover_of(self.file)) is not None:
-            self.unmixing, self.compensation = Unmixing(spillover, self.file), "file's matrix"
+            self.own = self.unmixing = Unmixing(spillover, self.file)
+            self.compensation = "file's matrix"
             if not is_forced:
-                self.form = form_of(peek[:, self.unmixing.columns], self.unmixing.spillover)
-        if self.form is Form.COMPENSATED:
-            log.warning("%s looks compensated already, so it was not compensated again.", self.path)
+                self.form = form_of(peek[:, self.own.columns], self.own.spillover)
+            if self.form is Form.COMPENSATED:
+                self.skip_compensation()
+        elif says_it_is_done(self.file):
             self.skip_compensation()
+        else:
+            self.lacks_matrix = True
+
+    def _set_aside(self, detectors: list[int]) -> None:
+        """A spectrum's detectors are no markers, but for those that a matrix makes a dye's own."""
+        if not detectors:
+            return
+        dyes = set()
+        if matrix := self.unmixing or self.own:
+            spills = (np.abs(matrix.spillover) > SPILLS).sum(axis=1) > 1
+            dyes = set(compress(matrix.columns, spills))
+        self.channels = [
+            replace(channel, role="detector") if j in detectors and j not in dyes else channel
+            for j, channel in enumerate(self.channels)
+        ]
+        self.lacks_matrix = False
+        if sum(role(channel) == "marker" for channel in self.channels) < 2:
+            raise InputError(
+                f"{self.path} holds a spectral cytometer's raw detectors, not dyes; add --controls "
+                "with the folder of its single-stain controls, or give the unmixed file."
+            )
 
     @property
     def _is_plainly_processed(self) -> bool:

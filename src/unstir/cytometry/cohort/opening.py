@@ -1,6 +1,5 @@
 """From the paths that a user gives to named samples, less the files that cannot be used."""
 
-import logging
 import os
 import re
 from collections.abc import Iterable, Mapping
@@ -11,16 +10,14 @@ import pandas as pd
 
 from unstir.cytometry.cohort.event_files import EventFile, FcsEventFile
 from unstir.cytometry.preprocessing.compensation import Compensation
-from unstir.cytometry.preprocessing.compensation_traces import Form
+from unstir.cytometry.preprocessing.controls import spectra_of
 from unstir.cytometry.reading.event_tables import read_events
-from unstir.errors import InputError, listing
+from unstir.errors import InputError
 from unstir.io.files import file_kind, reading
 from unstir.io.samples import Samples, Sheet
 from unstir.io.tables import TableOptions
 
 Sources: TypeAlias = Any  # a path, data frame or AnnData; or a list or dict of them
-
-log = logging.getLogger(__name__)
 
 MOST_FILES = 50_000
 _FCS_KINDS = (".fcs", ".lmd")
@@ -66,21 +63,12 @@ def open_sample(name: str, path: Any, compensation: Compensation, table: TableOp
     return sample
 
 
-def settle_compensation(samples: list[EventFile]) -> None:
-    """A file whose values do not show whether they were compensated follows the others."""
-    forms = {sample.form for sample in samples} - {None, Form.UNKNOWN}
-    unsure = [s for s in samples if isinstance(s, FcsEventFile) and s.form is Form.UNKNOWN]
-    if unsure and forms == {Form.COMPENSATED}:
-        paths = listing(sample.path for sample in unsure)
-        log.warning("The other files are compensated already, so %s was taken to be too.", paths)
-        for sample in unsure:
-            sample.skip_compensation()
-    elif forms != {Form.RAW} and (doubtful := [s.path for s in unsure if not s.claims_to_be_raw]):
-        raise InputError(
-            f"The events of {listing(doubtful)} are too dim or too few to show whether they were "
-            "compensated before; add --compensation file if they are as the instrument saved "
-            "them, or --compensation none if they were exported compensated."
-        )
+def control_spectra(controls: Sources) -> pd.DataFrame:
+    """From a folder or list of single-stain controls, or a dict that names their dyes."""
+    files = study_of(controls, None).sources
+    if not all(map(_is_path, files.values())):
+        raise InputError("The controls must be FCS files.")
+    return spectra_of(files)
 
 
 def _events_in(data: Any) -> pd.DataFrame:

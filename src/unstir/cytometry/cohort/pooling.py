@@ -13,7 +13,7 @@ import pandas as pd
 from unstir.cytometry.cleanup.gates import STATUSES
 from unstir.cytometry.cohort.cleaning import Cleanup, FileGates, find_gates
 from unstir.cytometry.cohort.event_files import EventFile
-from unstir.cytometry.cohort.opening import Sources, open_sample, settle_compensation, study_of
+from unstir.cytometry.cohort.opening import Sources, open_sample, study_of
 from unstir.cytometry.cohort.panel import (
     PanelMarker,
     named_panel,
@@ -22,6 +22,7 @@ from unstir.cytometry.cohort.panel import (
     usual_panel,
 )
 from unstir.cytometry.cohort.panel_table import PanelTable, read_panel
+from unstir.cytometry.cohort.settling import settle_compensation
 from unstir.cytometry.cohort.transform_choice import (
     check_form,
     check_scale,
@@ -144,7 +145,7 @@ class Cohort:
                 self._keep_the_usual_form()
             self.recipe = recipe or self._choose_markers(markers, roles)
             self._columns = self._keep(partial(panel_columns, self.panel + self.states))
-            settle_compensation(list(self.samples.values()))
+            settle_compensation(self._columns)
             if not recipe:
                 self._choose_transforms(kind, cofactor)
             self._clean(cleaning if cleanup else None)

@@ -162,7 +162,7 @@ def _has_sound_reading(stored: Stored) -> bool:
     if isinstance(compensation, str):
         is_known = compensation in MODES
     else:
-        is_known = 0 < len(compensation) == len(compensation.columns)
+        is_known = 0 < len(compensation) <= len(compensation.columns)
     return (
         is_known
         and len({marker.name for marker in panel}) == len(panel)

@@ -9,8 +9,10 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 
-from unstir.cytometry.reading.channels import find_channels, spelling
-from unstir.cytometry.reading.fcs import FcsFile
+from unstir.cytometry.preprocessing.compensation_traces import SPILLS
+from unstir.cytometry.reading.channels import find_channels, reasons_to_leave_out, spelling
+from unstir.cytometry.reading.fcs import FcsFile, distinct
+from unstir.cytometry.reading.fcs_keywords import numbers
 from unstir.engine.arrays import Array
 from unstir.errors import InputError, listing
 from unstir.io.tables import looks_numeric, numeric_columns, read_cells
@@ -20,6 +22,7 @@ log = logging.getLogger(__name__)
 Compensation: TypeAlias = str | pd.DataFrame  # one of the modes, or a matrix
 MODES = ("auto", "file", "none")
 _KEYWORDS = ("spillover", "spill")
+_NO_SPILL = 1e-4  # SpectroFlo writes 1e-6 into a matrix that does nothing
 _FIX = "give a matrix with --compensation, or --compensation none"
 
 
@@ -33,16 +36,43 @@ def spillover_of(file: FcsFile) -> pd.DataFrame | None:
     text = next(filter(None, map(file.keywords.get, _KEYWORDS)), "") or _comp_keyword(file)
     count, *cells = (cell.strip() for cell in text.rstrip(", ").split(","))
     try:
-        n = int(count)
-        values = np.array(cells[n:], float).reshape(n, n)
+        if (n := int(count)) == len(cells):  # names alone
+            return None
+        values = np.reshape(numbers(",".join(cells[n:]), n * n), (n, n))
     except ValueError:
         raise InputError(f"{file.path} has a malformed spillover keyword; {_FIX}.") from None
-    if np.array_equal(values, np.eye(n)):
+    if any(np.allclose(values, unit * np.eye(n), rtol=0, atol=_NO_SPILL) for unit in (0, 1, 100)):
         return None
     by_number = {str(j + 1): channel.name for j, channel in enumerate(file.channels)}
     by_number |= {channel.name: channel.name for channel in file.channels}
-    names = [by_number.get(name, name) for name in cells[:n]]
-    return pd.DataFrame(values, names, names)
+    names = distinct(by_number.get(name, name) for name in cells[:n])
+    return _saved_part(pd.DataFrame(values, names, names), file)
+
+
+def _saved_part(table: pd.DataFrame, file: FcsFile) -> pd.DataFrame:
+    """Without the channels that were not saved, unless they may just have been renamed."""
+    found = [find_channels(name, file.channels) for name in table.columns]
+    is_saved, covered = np.array([bool(j) for j in found]), {j for some in found for j in some}
+    markers = {j for j, reason in enumerate(reasons_to_leave_out(file.channels)) if not reason}
+    if is_saved.all() or not markers <= covered or not covered:
+        return table
+    spilling = table.loc[~is_saved, is_saved].abs().max(axis=1) > SPILLS * np.diag(table).max()
+    if spilling.any():
+        log.warning(
+            "%s lacks the channel %s of its matrix; if that dye was used, its spill remains.",
+            file.path,
+            listing(spilling.index[spilling]),
+        )
+    return table.loc[is_saved, is_saved]
+
+
+def says_it_is_done(file: FcsFile) -> bool:
+    """Unmixed channels, or the $DFCiTOj with which an instrument records what it subtracted."""
+    return any(
+        (key.startswith("dfc") and re.search("[1-9]", value))
+        or (key.endswith("type") and value.lower().startswith("unmixed"))
+        for key, value in file.keywords.items()
+    )
 
 
 def _comp_keyword(file: FcsFile) -> str:
@@ -62,16 +92,21 @@ def _comp_keyword(file: FcsFile) -> str:
 
 
 def read_spillover(path: Path, decimal: str | None = None) -> pd.DataFrame:
-    """A square table with channels as headings, in fractions or per cent."""
+    """A table with channels as headings: square, or with fewer rows, which are named spectra."""
     table = read_cells(path, decimal=decimal)
     is_text = np.array([not name or not any(map(looks_numeric, c)) for name, c in table.items()])
     values, names = numeric_columns(table.loc[:, ~is_text], path), _bare(table.columns[~is_text])
-    if len(values) != len(names):
+    dyes = list(table.loc[:, is_text].iloc[:, 0]) if is_text.any() else names
+    # Rows that are named after channels are those of a square table that has lost some.
+    is_spectra = len(values) < len(names) and not {*_bare(dyes)} <= {*names}
+    if len(values) != len(names) and not is_spectra:
         raise InputError(
             f"{path} is not square: it has {len(values)} rows and {len(names)} columns."
         )
     if np.isnan(values).any():
         raise InputError(f"{path} lacks a number; write 0 where a dye does not spill.")
+    if is_spectra:
+        return pd.DataFrame(values, dyes, names)
     for _, cells in table.loc[:, is_text].items():  # one may name the rows; others are remarks
         rows = [spelling(name) for name in _bare(cells)]
         if sorted(rows) == sorted(map(spelling, names)):

@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from unstir.cytometry.reading.fcs import Channel
 
-_TIME = re.compile(r"(hdr-|computed ?|elapsed ?)?time\b.*|time_?(stamp|msw|lsw|sec|s|ms)", re.I)
+_TIME = re.compile(r"(hdr-|computed ?|elapsed ?)?time\b.*|time_?(\d|stamp|msw|lsw|sec|s|ms)", re.I)
 _SCATTER = re.compile(
     r"(.*[^a-z])?[vbr]?(fsc|ssc)([^a-z].*|[ahw])?|(fs|ss)([^a-z].*)?|.*scatter.*", re.I
 )
@@ -17,7 +17,7 @@ _BOOKKEEPING = re.compile(
     r"|(absolute|original|orig)?(event|cell|object|image|file|sample|row|well)s?"
     r"(number|num|no|nr|id|index|count|counter)?|(original|orig)(id|index|row)|file(scattered|name)"
     r"|(population|(meta)?cluster|label|batch|barcode|gate|flowsom)(id|s)?|(umap|tsne|optsne)[12xy]"
-    r"|bc\d+|barcode\d+|sort(ed|index|classifier)?|dropphase|tray[xy]",
+    r"|bc\d+|barcode\d+|sort(ed|index|classifier)?|dropphase|tray[xy]|afa?|autofluorescencea?",
 )
 _MASS_CONTROL = re.compile(
     r"dna|intercalator|iridium|bead|(?<![a-z])eq\d?(?![a-z])|bckg|background|environ|barcode"
@@ -47,7 +47,7 @@ _ISOTOPE_ONLY = re.compile(r"\d{2,3}[A-Z][a-z]?|[A-Z][a-z]?\d{2,3}(D[id])?")
 _FORWARD = re.compile(
     r"(?:fsc?|forward.?scatter)\d?(?:[-_. ]*(?:lin)?([ahw])(?:rea|eight|idth)?)?", re.I
 )
-_PULSE = re.compile(r"[-_. ]((?:log|lin)?[ahw]|log|lin)$", re.I)
+_PULSE = re.compile(r"[-_. ]((?:log_?|lin_?)?(?:[ahw]|area|height|width)|log|lin)$", re.I)
 _COMPENSATED = re.compile(r"^(?:FJ)?Comp[-_ ](.+)$|^<(.+)>$", re.I)
 
 
@@ -107,12 +107,13 @@ def is_compensated(channel: Channel) -> bool:
 
 @lru_cache(1 << 12)
 def role(channel: Channel) -> str:
-    """One of "time", "scatter", "bookkeeping" and "marker"."""
+    """One of "time", "scatter", "bookkeeping", "detector" (of a spectrum) and "marker"."""
     if _TIME.fullmatch(channel.name):
         return "time"
     if _SCATTER.fullmatch(channel.name):
         return "scatter"
-    return "bookkeeping" if _BOOKKEEPING.fullmatch(spelling(channel.name)) else "marker"
+    is_bookkeeping = _BOOKKEEPING.fullmatch(spelling(channel.name))
+    return "bookkeeping" if is_bookkeeping else channel.role or "marker"
 
 
 def reasons_to_leave_out(channels: Sequence[Channel]) -> list[str]:
@@ -190,5 +191,5 @@ def _is_barcode(channel: Channel, channels: Sequence[Channel]) -> bool:
 
 
 def _preference(channel: Channel) -> tuple[bool, ...]:
-    pulse = channel.name[-1:].upper()
+    pulse = re.sub("REA$|EIGHT$|IDTH$", "", channel.name.upper())[-1:]
     return not is_compensated(channel), not channel.decades, pulse != "A", pulse != "H"

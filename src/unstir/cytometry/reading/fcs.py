@@ -1,41 +1,48 @@
-"""FCS 2.0 to 3.1 files. FlowIO reads the keywords; events are read and written here, in blocks.
-
-FlowIO's own reader and writer hold a whole file, and know no 24-bit numbers.
-"""
+"""FCS 2.0 to 3.2 files, whose events are read and written in blocks."""
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import BinaryIO
 
-import flowio
 import numpy as np
-from flowio.exceptions import FCSParsingError
-from flowio.fcs_keywords import FCS_STANDARD_OPTIONAL_KEYWORDS
 
+from unstir.cytometry.reading.fcs_keywords import HEADER_BYTES, Head, numbers, read_head, whole
 from unstir.engine.arrays import Array
 from unstir.errors import InputError
 from unstir.io.files import reading
 
 MOST_CHANNELS = 2000
-MOST_KEYWORD_BYTES = 16_000_000
 _MOST_DECADES = 12
 _BYTE_ORDERS = {"1234": "<", "12": "<", "12345678": "<", "4321": ">", "21": ">", "87654321": ">"}
-_WIDTHS = {"I": range(8, 65, 8), "F": [32], "D": [64]}
+_WIDTHS = {"I": range(1, 65), "F": [32], "D": [64]}
+_ROLES = {  # by $PnTYPE
+    "time": "time", "forward scatter": "scatter", "side scatter": "scatter",
+    "electronic volume": "scatter", "index": "bookkeeping", "classification": "bookkeeping",
+}  # fmt: skip
 _LAYOUT_KEYWORDS = re.compile(
     r"p\d+([bensrg]|datatype)|(begin|end)(data|stext|analysis)|datatype|byteord|mode|nextdata|par|tot"
 )
-_CHANNEL_KEYWORDS = re.compile(r"p\d+([dfloptv]|calibration)")
-_HEADER_BYTES, _HEADER_REACH = 58, 99_999_999
+_STANDARD_KEYWORDS = re.compile(
+    r"p\d+([dfloptv]|calibration|type|feature|det|tag|analyte)|abrt|[be]tim|(begin|end)datetime"
+    r"|carrier(id|type)|cells|com|cyt(sn)?|date|exp|fil|flowrate|inst|last_modifie[dr]|locationid"
+    r"|lost|op|originality|plate(id|name)|proj|smno|spillover|src|sys|timestep|tr|vol|wellid"
+    r"|unstained(centers|info)"
+)
+_HEADER_REACH = 99_999_999
 _USUAL_RANGE = 262144
 
 
 @dataclass(frozen=True)
 class Channel:
-    """`label` is the antibody or dye, if the file gives one. `decades` is 0 if linear."""
+    """`label` is the antibody or dye, if the file gives one. `decades` is 0 if linear.
+
+    `role` says why the channel is no marker, where more than its name tells that.
+    """
 
     name: str
     label: str = ""
@@ -43,42 +50,12 @@ class Channel:
     decades: float = 0.0
     offset: float = 1.0
     gain: float = 1.0
+    role: str = ""
 
     @property
     def top(self) -> float:
         """The end of the linear scale."""
         return float(self.offset * 10**self.decades if self.decades else self.range / self.gain)
-
-
-class _Keywords(flowio.FlowData):  # type: ignore[misc]
-    """FlowIO's reader of keywords, made to cope with what instruments write."""
-
-    text: dict[str, str]
-
-    def _FlowData__parse_text(self, offset: int, start: int, stop: int) -> Any:
-        if not 0 < start < stop < self.file_size:
-            raise ValueError("it is cut short, or its header is damaged")
-        if stop - start > MOST_KEYWORD_BYTES:
-            raise ValueError(f"its keywords exceed the limit of {MOST_KEYWORD_BYTES // 10**6} MB")
-        return super()._FlowData__parse_text(offset, start, stop)
-
-    def _FlowData__parse_analysis(self, offset: int, start: int, stop: int) -> dict[str, str]:
-        """In place of that segment, which is often wrong, read the one with further keywords."""
-        if not 1 <= self.channel_count <= MOST_CHANNELS:
-            raise ValueError(f"it must have 1 to {MOST_CHANNELS:,} channels")
-        with suppress(KeyError, ValueError, re.error):  # some keep other things there
-            span = int(self.text["beginstext"]), int(self.text["endstext"])
-            further = self._FlowData__parse_text(offset, *span)
-            self.text = {k: v for k, v in further.items() if k.isprintable()} | self.text
-        return {}
-
-    @staticmethod
-    def _FlowData__parse_pairs(text: str) -> Any:
-        """FlowIO takes an empty value for an escape, and would lose the next keyword."""
-        mark = text[0]
-        return flowio.FlowData._FlowData__parse_pairs(
-            text.replace(f"{mark}{mark}$", f"{mark} {mark}$")
-        )
 
 
 class FcsFile:
@@ -90,6 +67,8 @@ class FcsFile:
         The TEXT segments, with keys in lower case and without "$".
     channels, n_events
         What `read` returns: a column for each channel.
+    has_further_samples
+        Whether another data set follows that is not the same events in another form.
     """
 
     def __init__(self, path: str | Path) -> None:
@@ -100,15 +79,10 @@ class FcsFile:
                 cause = "does not start with 'FCS'" if start else "is empty"
                 raise InputError(f"{path} is not an FCS file: it {cause}.")
             try:
-                self._describe(
-                    _Keywords(
-                        stream, only_text=True, nextdata_offset=0, ignore_offset_discrepancy=True
-                    )
-                )
+                self._describe(read_head(stream), stream.seek(0, 2))
             except KeyError as error:
                 raise ValueError(f"it lacks the keyword ${str(error)[1:-1].upper()}") from None
-            except FCSParsingError:
-                raise InputError(f"{path} is cut short: it lacks some of its events.") from None
+            self.has_further_samples = self._is_followed(stream)
 
     def read(self, rows: slice = slice(None), picked: Array | None = None) -> Array:
         """The stored values of consecutive events, or of those `picked` among them."""
@@ -137,39 +111,60 @@ class FcsFile:
                 column /= channel.gain
         return values
 
-    def _describe(self, header: _Keywords) -> None:
-        self.keywords: dict[str, str] = {k.strip(): v.strip() for k, v in header.text.items()}
-        self.n_events: int = header.event_count
-        numbers, usual = range(1, header.channel_count + 1), self.keywords["datatype"]
+    def _describe(self, head: Head, file_size: int) -> None:
+        self.keywords = keywords = head.keywords
+        if not 1 <= (count := whole(keywords["par"])) <= MOST_CHANNELS:
+            raise ValueError(f"it must have 1 to {MOST_CHANNELS:,} channels")
+        places, usual = range(1, count + 1), keywords["datatype"]
         self.is_integer = usual.upper() == "I"
-        self._kinds = [self.keywords.get(f"p{i}datatype", usual).upper() for i in numbers]
-        widths = [self.keywords[f"p{i}b"] for i in numbers]
-        order = re.sub(r"\D", "", self.keywords["byteord"])
+        self._kinds = [(keywords.get(f"p{i}datatype") or usual).upper() for i in places]
+        widths = [whole(keywords[f"p{i}b"]) for i in places]
+        order = re.sub(r"\D", "", keywords["byteord"])
         is_readable = all(
-            bits.isdecimal() and int(bits) in _WIDTHS.get(kind, [])
-            for kind, bits in zip(self._kinds, widths, strict=True)
+            bits in _WIDTHS.get(kind, []) for kind, bits in zip(self._kinds, widths, strict=True)
         )
-        is_list = self.keywords.get("mode", "L").upper() == "L"
+        is_list = (keywords.get("mode") or "L").upper() == "L"
         if not (is_readable and is_list and order in _BYTE_ORDERS):
-            raise InputError(
-                f"{self.path} stores its events as text, histograms or packed bits; "
-                "export it again as FCS 3.0 or 3.1."
-            )
-        self._order, self._sizes = _BYTE_ORDERS[order], [int(bits) // 8 for bits in widths]
-        if unnamed := [i for i in numbers if i not in header.channels]:
-            raise KeyError(f"p{unnamed[0]}n")
-        self.channels = [_channel(header.channels[i], self._kinds[i - 1]) for i in numbers]
-        self._start = self._data_start(header)
+            raise self._unreadable()
+        # Some give the bits that they use of each word, such as 10 of 16.
+        self._order, self._sizes = _BYTE_ORDERS[order], [-(-bits // 8) for bits in widths]
+        names = distinct(
+            keywords.get(f"p{i}n") or keywords.get(f"p{i}s") or f"P{i}" for i in places
+        )
+        about = zip(places, names, self._kinds, widths, strict=True)
+        self.channels = [_channel(keywords, *facts) for facts in about]
+        self._locate_events(head, file_size, may_be_packed=any(bits % 8 for bits in widths))
 
-    def _data_start(self, header: _Keywords) -> int:
-        """Files give their offsets twice, and one pair is often wrong."""
-        size = self.n_events * sum(self._sizes)
-        in_text = [int(self.keywords.get(key) or 0) for key in ("begindata", "enddata")]
-        spans = [in_text, [header.header["data_start"], header.header["data_stop"]]]
-        spans = [[a, b] for a, b in spans if a > 0 and b + 1 - a >= size <= header.file_size - a]
-        if size < 0 or (size and not spans):
-            raise self._cut_short()
-        return int(min(spans, key=lambda span: span[1] - span[0], default=[0])[0])
+    def _locate_events(self, head: Head, file_size: int, *, may_be_packed: bool) -> None:
+        """Files give their offsets twice, and one pair is often wrong, or an end is off by one."""
+        first, last = (whole(self.keywords.get(key, "")) for key in ("begindata", "enddata"))
+        lengths = [  # an end may be missing, or too large for the header's eight digits
+            (start, file_size - start if end in (0, _HEADER_REACH) else end + 1 - start)
+            for start, end in [(first, last), head.data_span]
+            if start >= HEADER_BYTES
+        ]
+        width, total = sum(self._sizes), self.keywords.get("tot")  # optional in FCS 2.0
+        self.n_events = int(total) if total else (lengths or [(0, 0)])[0][1] // width
+        size = self.n_events * width
+        fitting = [(a, length) for a, length in lengths if length + 1 >= size <= file_size - a]
+        if size < 0 or (size and not fitting):
+            raise self._unreadable() if may_be_packed else self._cut_short()
+        self._start = min(fitting, key=lambda span: abs(span[1] - size), default=(0, 0))[0]
+
+    def _is_followed(self, stream: BinaryIO) -> bool:
+        """Coulter's files hold their events twice: compensated first, and then raw."""
+        with suppress(ValueError, OSError):
+            if origin := whole(self.keywords.get("nextdata", "")):
+                following = read_head(stream, origin).keywords
+                is_alike = following.get("p1b") == self.keywords["p1b"]
+                return is_alike or whole(following.get("tot", "")) != self.n_events
+        return False
+
+    def _unreadable(self) -> InputError:
+        return InputError(
+            f"{self.path} stores its events as text, histograms or packed bits; "
+            "export it again as FCS 3.0 or 3.1."
+        )
 
     def _cut_short(self) -> InputError:
         return InputError(
@@ -189,12 +184,32 @@ class FcsFile:
         return np.asarray(cells.view(f"{self._order}u{size}")[:, 0] & (1 << bits) - 1)
 
 
-def _channel(about: Mapping[str, Any], kind: str) -> Channel:
-    decades, offset = about["pne"] if kind == "I" else (0.0, 1.0)
-    name, label = about["pnn"].strip(), about["pns"].strip()
-    # Beside floats the range is only a hint, and some programs put anything there.
-    span = about["pnr"] if kind == "I" or 0 < about["pnr"] < 1e20 else 0.0
-    channel = Channel(name, label, span, decades, offset or 1.0, about["png"] or 1.0)
+def distinct(names: Iterable[str]) -> list[str]:
+    """A second PE-A becomes PE (2)-A."""
+    times, result = Counter[str](), []
+    for name in names:
+        times[name] += 1
+        number = f" ({times[name]})" * (times[name] > 1)
+        result.append(re.sub(r"(?=-[AHW]$)|$", number, name, count=1))
+    return result
+
+
+def _channel(keywords: Mapping[str, str], i: int, name: str, kind: str, bits: int) -> Channel:
+    def about(suffix: str, default: str = "") -> str:
+        return keywords.get(f"p{i}{suffix}") or default
+
+    # Floats are linear, and their range is only a hint: some programs put anything there.
+    is_log = kind == "I" and re.search("[1-9]", about("e"))
+    decades, offset = numbers(about("e"), 2) if is_log else (0.0, 1.0)
+    span = 0.0 if kind != "I" else 2.0**bits
+    with suppress(ValueError):
+        given = numbers(about("r"), 1)[0]
+        span = given if kind == "I" or 0 < given < 1e20 else span
+    role = _ROLES.get(about("type").lower().replace("_", " "), "")
+    if about("feature", "area").lower() not in ("area", "height"):  # a width, or an image's shape
+        role = role or "bookkeeping"
+    label, gain = about("s", about("analyte")), numbers(about("g", "1"), 1)[0]
+    channel = Channel(name, label, span, decades, offset or 1.0, gain or 1.0, role)
     is_sound = 0 <= decades <= _MOST_DECADES and (kind != "I" or 1 <= span < 1e20)
     if not (is_sound and all(1e-9 < factor < 1e9 for factor in (channel.offset, channel.gain))):
         raise ValueError(f"the range, gain or amplification of {name!r} is impossible")
@@ -242,8 +257,7 @@ def fcs_head(n_events: int, channels: Sequence[Channel], keywords: Mapping[str, 
         pairs |= {f"$P{i}{letter}": value for letter, value in about.items()}
     for key, value in keywords.items():
         if not _LAYOUT_KEYWORDS.fullmatch(key := key.lower().lstrip("$")):
-            is_standard = key in FCS_STANDARD_OPTIONAL_KEYWORDS or _CHANNEL_KEYWORDS.fullmatch(key)
-            pairs["$" * bool(is_standard) + key.upper()] = value
+            pairs["$" * bool(_STANDARD_KEYWORDS.fullmatch(key)) + key.upper()] = value
 
     def text(first: int, last: int) -> bytes:
         offsets = {"$BEGINDATA": f"{first:020}", "$ENDDATA": f"{last:020}"}
@@ -251,8 +265,8 @@ def fcs_head(n_events: int, channels: Sequence[Channel], keywords: Mapping[str, 
         # A form feed between the words, as readers disagree on how to escape a delimiter.
         return "\f".join(["", *(word.replace("\f", " ") for word in words), ""]).encode()
 
-    first = _HEADER_BYTES + len(text(0, 0))
+    first = HEADER_BYTES + len(text(0, 0))
     last = first + 4 * n_events * len(channels) - 1
     data = (first, last) if last <= _HEADER_REACH else (0, 0)
-    header = "".join(f"{offset:8}" for offset in (_HEADER_BYTES, first - 1, *data, 0, 0))
+    header = "".join(f"{offset:8}" for offset in (HEADER_BYTES, first - 1, *data, 0, 0))
     return f"FCS3.1    {header}".encode() + text(first, last)
