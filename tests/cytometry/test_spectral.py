@@ -3,8 +3,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-from typer.testing import CliRunner
-from unstir.cli.app import app
 
 from unstir import InputError
 from unstir.cytometry import Channel, Cohort, write_fcs
@@ -91,14 +89,14 @@ def test_unusable_controls_are_named(study, tmp_path):
         control_spectra({dye: files[dye] for dye in DYES})
 
 
-def test_a_model_keeps_the_spectra_and_a_labelled_copy_the_dyes(study, tmp_path):
+def test_a_model_keeps_the_spectra_and_a_labelled_copy_the_dyes(study, tmp_path, run_command):
     raw, controls = study
     first, second = tmp_path / "first", tmp_path / "second"
     for command in (
         ["cluster", raw, "--controls", controls, "--write-fcs", "-o", first],
         ["assign", first, raw, first / "raw.populations.fcs", "-o", second],
     ):
-        result = CliRunner().invoke(app, list(map(str, command)))
-        assert result.exit_code == 0, result.output
+        status, *output = run_command(*command)
+        assert status == 0, output
     assert "unmixed" in (first / "run.json").read_text()
     assert pd.read_csv(second / "counts.csv", index_col=0).to_numpy().tolist() == [[500] * 4] * 2

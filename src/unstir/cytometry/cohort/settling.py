@@ -3,6 +3,7 @@
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 
 import numpy as np
 
@@ -85,7 +86,7 @@ def _compare_matrices(files: list[FcsEventFile]) -> None:
 
 
 def _key(unmixing: Unmixing) -> bytes:
-    return unmixing.spillover.tobytes()
+    return bytes(unmixing.spillover.tobytes())
 
 
 def _verdict(file: FcsEventFile, other: Unmixing) -> str:
@@ -130,7 +131,7 @@ def _warn_of_poor_matrices(files: list[FcsEventFile], used: Mapping[EventFile, l
     for file in files:
         if file.unmixing:
             users[_key(file.unmixing)].append((file, file.unmixing))
-    faults = defaultdict(list)
+    faults: dict[str, list[Path]] = defaultdict(list)
     for group in users.values():
         (file, unmixing), paths = group[0], [member.path for member, _ in group]
         channels, columns = file.channels, unmixing.columns
