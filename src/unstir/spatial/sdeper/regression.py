@@ -16,7 +16,7 @@ _LEAST_SIGMA = PoissonLognormal.dispersion_range[0]
 _PRICE_OF_NOISE = np.log(1.6)
 _MOST_SIGMA_ROUNDS = 20
 _SIGMA_TOLERANCE = 0.01  # relative; proportions move by less than 0.001 over it
-_RESTARTS = 10  # of the pooled spot, as in SDePER
+_RESTARTS = 10  # as many as SDePER gives the pooled spot
 _TOLERANCE = 1e-4  # of a spot's log-likelihood; tight enough to settle which weights are zero
 _MOST_STEPS = 250  # of one spot, as in SDePER
 _MOST_SWEEPS = 500
@@ -57,6 +57,11 @@ class Regression:
     def loss(self, weights: Array) -> Array:
         """Each spot's negative log-likelihood, less a term of its counts alone."""
         return self.solve(weights, max_iter=0).objective
+
+    def unpenalised(self, start: Array, seed: int) -> Array:
+        """Under strong noise, the heavy tails give a spot several minima, and restarts matter."""
+        restarts = _RESTARTS if self.noise.dispersion > _LEAST_SIGMA else 0
+        return self.solve(start, restarts=restarts, seed=seed).weights
 
     def selected(self, estimate: Array, strength: float) -> RowFit:
         """The first stage: a lasso that spares what was large in the unpenalised `estimate`."""

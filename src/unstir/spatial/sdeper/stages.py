@@ -49,7 +49,7 @@ def fit_stages(
     def select(part: Regression, _: Array, strength: float) -> Array:
         return part.selected(estimate[first], strength).weights
 
-    estimate = model.solve(start).weights
+    estimate = model.unpenalised(start, seed)
     selection = choose("selection", options.candidates("lambda_r"), sample, estimate[first], select)
     fit = model.selected(estimate, selection)
     weights, converged, smoothing = fit.weights, bool(fit.converged.all()), 0.0
