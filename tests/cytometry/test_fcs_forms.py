@@ -105,11 +105,23 @@ def test_what_a_file_says_of_a_channel_counts(facts, saved):
     assert list(events(saved(facts | {"SPILL": None}))) == MARKERS[:2]
 
 
-def test_further_data_sets_are_named(saved, caplog):
-    path = saved({"$NEXTDATA": 14000})
-    path.write_bytes(path.read_bytes() + content())
-    events(path)
-    assert "first of several data sets" in caplog.text
+def test_each_data_set_is_a_sample_but_for_coulters_second_form(saved):
+    plate, coulter = (saved({"$NEXTDATA": 14000}, name=name) for name in ("plate", "coulter"))
+    plate.write_bytes(2 * plate.read_bytes() + content(values=RAW[:500]))
+    wide = {"$DATATYPE": "D"} | {f"$P{i}B": 64 for i in (1, 2, 3)}
+    coulter.write_bytes(coulter.read_bytes() + content(wide, data=RAW.tobytes()))
+    found = events([coulter, plate])
+    assert list(found.index.unique()) == ["coulter", "plate#1", "plate#2", "plate#3"]
+    np.testing.assert_allclose(found, np.tile(TRUE, (4, 1))[:3500], atol=0.01)
+
+
+def test_a_plate_goes_through_the_command(saved, tmp_path, run_command):
+    plate = saved({"$NEXTDATA": 14000})
+    plate.write_bytes(plate.read_bytes() + content())
+    (tmp_path / "sheet.csv").write_text("sample,dose\na#1,0\na#2,5\n")
+    options = ["--samples", tmp_path / "sheet.csv", "--write-fcs", "-o", tmp_path / "out"]
+    assert run_command("cluster", plate, *options)[0] == 0
+    assert FcsFile(tmp_path / "out/a_2.populations.fcs").n_events == 1000
 
 
 @pytest.mark.parametrize("none", [None, matrix([]), matrix(np.eye(3))])

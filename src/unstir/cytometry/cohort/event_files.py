@@ -103,8 +103,8 @@ class FcsEventFile(EventFile):
     lacks_matrix = hides_its_form = False
     _spectral: SpectralUnmixing | None = None
 
-    def __init__(self, path: Path, compensation: Compensation) -> None:
-        self.path, self.file = path, FcsFile(path)
+    def __init__(self, path: Path, compensation: Compensation, origin: int = 0) -> None:
+        self.path, self.file = path, FcsFile(path, origin)
         self.channels, self.n_events = self.file.channels, self.file.n_events
         peek = self.peek()
         stained = [not reason for reason in reasons_to_leave_out(self.channels)]

@@ -12,6 +12,7 @@ from unstir.cytometry.cohort.event_files import EventFile, FcsEventFile
 from unstir.cytometry.preprocessing.compensation import Compensation
 from unstir.cytometry.preprocessing.controls import spectra_of
 from unstir.cytometry.reading.event_tables import read_events
+from unstir.cytometry.reading.fcs_keywords import DataSet, data_sets
 from unstir.errors import InputError
 from unstir.io.files import file_kind, reading
 from unstir.io.samples import Samples, Sheet
@@ -39,7 +40,21 @@ def study_of(sources: Sources, sheet: Sheet | None) -> Samples:
     if isinstance(sources, Mapping):
         return Samples.of(sources, sheet)
     is_one = _is_path(sources) or hasattr(sources, "shape")
-    return Samples.of(event_files([sources] if is_one else sources), sheet)
+    files = event_files([sources] if is_one else sources)
+    parts = {
+        name: (source, data_sets(source, MOST_FILES) if isinstance(source, Path) else [])
+        for name, source in Samples.of(files).sources.items()
+    }
+    if not any(sets[1:] for _, sets in parts.values()):
+        return Samples.of(files, sheet)
+    samples = [
+        (f"{name}#{i}" if sets[1:] else name, part)
+        for name, (source, sets) in parts.items()
+        for i, part in enumerate(sets if sets[1:] else [source], 1)
+    ]
+    if len(dict(samples)) < len(samples) or len(samples) > MOST_FILES:
+        raise InputError(f"The files' data sets need distinct names, and at most {MOST_FILES:,}.")
+    return Samples.of(dict(samples), sheet)
 
 
 def labelled_name(sample: str) -> str:
@@ -48,6 +63,8 @@ def labelled_name(sample: str) -> str:
 
 
 def open_sample(name: str, path: Any, compensation: Compensation, table: TableOptions) -> EventFile:
+    if isinstance(path, DataSet):
+        return _with_events(FcsEventFile(path.path, compensation, path.origin))
     if not isinstance(path, Path):
         if not hasattr(path, "shape") or (events := _events_in(path)).empty:
             raise InputError(f"{name} must be a path, or a data frame or AnnData with events.")
@@ -55,20 +72,23 @@ def open_sample(name: str, path: Any, compensation: Compensation, table: TableOp
     if file_kind(path) in _FCS_KINDS and path.suffix.lower() not in _FCS_KINDS:
         raise InputError(f"{path} is compressed; unpack it first.")
     is_fcs = _is_fcs(path)
-    sample = (
+    return _with_events(
         FcsEventFile(path, compensation) if is_fcs else EventFile(path, read_events(path, **table))
     )
-    if not (sample.n_events and sample.channels):
-        raise InputError(f"{path} holds no events.")
-    return sample
 
 
 def control_spectra(controls: Sources) -> pd.DataFrame:
     """From a folder or list of single-stain controls, or a dict that names their dyes."""
     files = study_of(controls, None).sources
     if not all(map(_is_path, files.values())):
-        raise InputError("The controls must be FCS files.")
+        raise InputError("The controls must be FCS files of one tube each.")
     return spectra_of(files)
+
+
+def _with_events(sample: EventFile) -> EventFile:
+    if not (sample.n_events and sample.channels):
+        raise InputError(f"{sample.path} holds no events.")
+    return sample
 
 
 def _events_in(data: Any) -> pd.DataFrame:

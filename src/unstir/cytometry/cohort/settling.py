@@ -46,10 +46,6 @@ def settle_compensation(columns: Mapping[EventFile, list[int]]) -> None:
         (f for f in files if f.hides_its_form),
         "The values of %s are transformed, so the matrix was taken to have been applied before.",
     )
-    _warn(
-        (f for f in files if f.file.has_further_samples),
-        "Only the first of several data sets was read in %s; export each as a file of its own.",
-    )
     _warn_of_poor_matrices(files, columns)
 
 
@@ -63,19 +59,20 @@ def _compare_matrices(files: list[FcsEventFile]) -> None:
     owners = [(_key(file.own), file) for file in files if file.own]
     counts, by_key = Counter(key for key, _ in owners), dict(owners[::-1])
     rivals = [by_key[key] for key, _ in counts.most_common(_MOST_RIVALS)]
-    doubtful = []
+    doubtful, borrowers = [], defaultdict(list)
     for file in files:
         verdicts = [(rival, _verdict(file, rival.own)) for rival in rivals if rival.own]
         if better := next((rival for rival, verdict in verdicts if verdict == "theirs"), None):
-            log.warning(
-                "The matrix of %s is missing or does not fit its events; that of %s does, and "
-                "was used.",
-                file.path,
-                better.path,
-            )
+            borrowers[better.path].append(file.path)
             file.borrow(better)
         elif file.unmixing and verdicts[0][1] == "unclear":
             doubtful.append(file)
+    for lender, paths in borrowers.items():
+        log.warning(
+            "The matrix of %s is missing or does not fit the events; that of %s does and was used.",
+            listing(paths),
+            lender,
+        )
     if doubtful:
         log.warning(
             "The matrix of %s differs from that of %s, and the events do not show why; if "

@@ -17,9 +17,8 @@ log = logging.getLogger(__name__)
 
 AUTOFLUORESCENCE = "autofluorescence"
 # A laser and a number: V7-A (Cytek), V7 (530)-A or V530-A (BD, Agilent), 405CH7-A (Sony).
-_DETECTOR = re.compile(
-    r"(D?UV?|V|B|YG?|I?R|\d{3}[-_ ]?CH) ?\d{1,3}( ?\(\d+\))?([-_. ][AHW])?", re.I
-)
+# Without the pulse, V7 is just R's name for a column.
+_DETECTOR = re.compile(r"(D?UV?|V|B|YG?|I?R|\d{3}[-_ ]?CH) ?\d{1,3}( ?\(\d+\))?([-_. ][AHW])", re.I)
 _FEWEST_ON_A_LASER = 12  # filter arrays end at 10 detectors; Cytek's blue laser has 14
 _FEWEST_UNNAMED, _NEIGHBOURS_AGREE = 20, 0.9  # a dye lights several neighbouring detectors alike
 _WORST_CONDITION = 1000  # a real panel of 29 dyes has 21
@@ -36,7 +35,7 @@ def raw_detectors(file: FcsFile, events: Array) -> list[int]:
     lasers = defaultdict(set)
     found = {j: _DETECTOR.fullmatch(file.channels[j].name) for j in markers}
     for name in filter(None, found.values()):
-        lasers[name[1].upper()].add(name[0].removesuffix(name[3] or ""))
+        lasers[name[1].upper()].add(name[0].removesuffix(name[3]))
     if max(map(len, lasers.values()), default=0) >= _FEWEST_ON_A_LASER:
         return [j for j in markers if found[j]]
     return markers if _neighbours_agree(file.channels, events) else []

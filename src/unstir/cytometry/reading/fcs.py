@@ -7,7 +7,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 
@@ -59,7 +58,7 @@ class Channel:
 
 
 class FcsFile:
-    """The first data set of a file.
+    """The data set that starts at byte `origin` of a file; by default, the first.
 
     Attributes
     ----------
@@ -67,29 +66,26 @@ class FcsFile:
         The TEXT segments, with keys in lower case and without "$".
     channels, n_events
         What `read` returns: a column for each channel.
-    has_further_samples
-        Whether another data set follows that is not the same events in another form.
     """
 
-    def __init__(self, path: str | Path) -> None:
-        self.path = Path(path)
+    def __init__(self, path: str | Path, origin: int = 0) -> None:
+        self.path, self._origin = Path(path), origin
         self._location = self.path.absolute()  # a cluster's workers start in other folders
         with reading(self.path, "FCS"), self.path.open("rb") as stream:
             if (start := stream.read(3)) != b"FCS":
                 cause = "does not start with 'FCS'" if start else "is empty"
                 raise InputError(f"{path} is not an FCS file: it {cause}.")
             try:
-                self._describe(read_head(stream), stream.seek(0, 2))
+                self._describe(read_head(stream, origin), stream.seek(0, 2) - origin)
             except KeyError as error:
                 raise ValueError(f"it lacks the keyword ${str(error)[1:-1].upper()}") from None
-            self.has_further_samples = self._is_followed(stream)
 
     def read(self, rows: slice = slice(None), picked: Array | None = None) -> Array:
         """The stored values of consecutive events, or of those `picked` among them."""
         first, last, _ = rows.indices(self.n_events)
         count, width = max(last - first, 0), sum(self._sizes)
         with reading(self._location, "FCS"):
-            start = self._start + first * width
+            start = self._origin + self._start + first * width
             raw: Array = np.fromfile(self._location, np.uint8, count * width, offset=start)
         if len(raw) < count * width:
             raise self._cut_short()
@@ -150,15 +146,6 @@ class FcsFile:
         if size < 0 or (size and not fitting):
             raise self._unreadable() if may_be_packed else self._cut_short()
         self._start = min(fitting, key=lambda span: abs(span[1] - size), default=(0, 0))[0]
-
-    def _is_followed(self, stream: BinaryIO) -> bool:
-        """Coulter's files hold their events twice: compensated first, and then raw."""
-        with suppress(ValueError, OSError):
-            if origin := whole(self.keywords.get("nextdata", "")):
-                following = read_head(stream, origin).keywords
-                is_alike = following.get("p1b") == self.keywords["p1b"]
-                return is_alike or whole(following.get("tot", "")) != self.n_events
-        return False
 
     def _unreadable(self) -> InputError:
         return InputError(

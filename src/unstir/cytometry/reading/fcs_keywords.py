@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from contextlib import suppress
+from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 HEADER_BYTES = 58
@@ -16,6 +17,30 @@ class Head(NamedTuple):
 
     keywords: dict[str, str]
     data_span: tuple[int, int]
+
+
+class DataSet(NamedTuple):
+    """One of several samples in a file, such as a plate's well."""
+
+    path: Path
+    origin: int
+
+
+def data_sets(path: Path, most: int) -> list[DataSet]:
+    """A file's samples, as far as they can be found. Faults are left for the reader to name."""
+    found, before, origin = list[DataSet](), dict[str, str](), 0
+    with suppress(ValueError, OSError, OverflowError), path.open("rb") as stream:
+        while len(found) <= most and stream.read(3) == b"FCS":
+            found.append(DataSet(path, origin))
+            keywords = read_head(stream, origin).keywords
+            # Coulter's files hold their events twice: compensated first, then raw in wider words.
+            is_as_long = whole(keywords.get("tot", "")) == whole(before.get("tot", ""))
+            if before and is_as_long and keywords.get("p1b") != before.get("p1b"):
+                found.pop()
+            if not (step := whole(keywords.get("nextdata", ""))):
+                break
+            before, origin = keywords, stream.seek(origin + step)
+    return found
 
 
 def read_head(stream: BinaryIO, origin: int = 0) -> Head:
