@@ -120,7 +120,11 @@ def test_r_objects(path, tmp_path):
     np.testing.assert_array_equal(found.X.toarray(), cell * gene % 5)
     assert (found.obs_names[-1], found.var_names[-1]) == ("c24", "g6")
     if path.stem != "matrix":
-        assert list(found.obs["kind"].dropna()) == ["T", "B"] * 11 + ["T"]
+        assert list(found.obs["cell_type" if path.stem == "rctd" else "kind"].dropna()) == [
+            "T",
+            "B",
+        ] * 11 + ["T"]
+    if path.stem not in ("matrix", "rctd"):
         np.testing.assert_array_equal(found.obsm["spatial"], cell[:, :2] * [1, 2])
 
 

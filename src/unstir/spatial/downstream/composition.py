@@ -127,7 +127,7 @@ def load_composition(
     layout = told_apart(layout)
     check_order(layout, shares.to_numpy())
     if samples is None:
-        samples = samples_in(None, layout.sections, sample_name(path) if path else "slide")
+        samples = samples_in(None, layout.sections, sample_name(Path(source)) if path else "slide")
     if rna_shares is not None:  # the user may have regrouped the proportions since
         is_alike = rna_shares.columns.equals(shares.columns)
         rna_shares = rna_shares.set_axis(shares.index) if is_alike else None

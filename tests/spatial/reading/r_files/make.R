@@ -14,7 +14,13 @@ if (packageVersion("SeuratObject") >= "5") {
   saveRDS(seurat, "seurat5.rds")
 } else {
   save(seurat, about, file = "seurat4.rda")
+  visium <- setClass("VisiumV1", representation(coordinates = "data.frame"))  # Seurat's slot
+  seurat@images <- list(slice1 = visium(coordinates = data.frame(
+    tissue = 1, row = 0, col = 0, imagerow = places$y, imagecol = places$x, row.names = cells)))
+  saveRDS(seurat, "visium.rds")
   saveRDS(counts, "matrix.rds", compress = "xz")
+  rctd <- setClass("Reference", representation(cell_types = "factor", counts = "dgCMatrix"))
+  saveRDS(rctd(cell_types = rev(setNames(about$kind, cells)), counts = counts), "rctd.rds")
   suppressMessages(library(SingleCellExperiment))
   experiment <- SingleCellExperiment(list(logcounts = log1p(counts), counts = counts), colData = about)
   int_colData(experiment)$spatialCoords <- as.matrix(places[1:2])  # as SpatialExperiment keeps them

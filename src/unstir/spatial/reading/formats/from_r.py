@@ -41,6 +41,11 @@ def read_r_counts(path: Path, layer: str | None) -> Annotated | pd.DataFrame:
             return _seurat(given, layer)
         if given["colData"]:
             return _experiment(given)
+        if given["cell_types"]:  # RCTD's reference
+            genes, cells = given["counts"].dimnames()
+            labels = pd.Series(given["cell_types"].values(), given["cell_types"]["names"].values())
+            obs = labels.reindex(cells).to_frame("cell_type")
+            return Annotated(_counts(given["counts"]), obs, pd.DataFrame(index=genes))
         if "data.frame" in given.classes:
             return given.frame()
         matrix, (genes, cells) = _counts(given), given.dimnames()
@@ -53,6 +58,7 @@ def read_r_counts(path: Path, layer: str | None) -> Annotated | pd.DataFrame:
 
 def _is_usable(x: RObject) -> bool:
     is_object = x["assays"] and (x["meta.data"] or x["colData"])
+    is_object = is_object or (x["counts"] and x["cell_types"])
     return bool(is_object or x["Dim"] or x["dim"] or "data.frame" in x.classes)
 
 
