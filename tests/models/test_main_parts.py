@@ -116,6 +116,8 @@ def test_weights_that_sum_to_one_give_the_parts_their_scale(family):
     np.testing.assert_allclose(W.sum(axis=1), 1)
     assert np.abs(W[:, [0, 2, 1]] - shares).mean() < 0.01
     np.testing.assert_allclose(model.components_.sum(axis=1)[[0, 2, 1]], parts.sum(axis=1), 0.03)
+    evidence = model.evidence(X)
+    assert evidence.ranks[evidence.objectives.argmin()] == 3
     np.testing.assert_allclose(model.transform(X[:9]), W[:9], atol=1e-3)
 
 
@@ -125,6 +127,7 @@ def test_one_peak_in_each_run(family):
     peaks = np.exp(-0.5 * ((np.arange(40)[:, None] - [14, 20, 26]) / 4) ** 2)
     truth, parts = np.vstack([peaks * [1, 2, 1], peaks * [2, 1, 3]]), rng.gamma(0.5, 40, (3, 50))
     X = rng.poisson(truth @ parts) if family == "poisson" else rng.normal(truth @ parts, 1)
+    X[0] = 0
     model = BestRankNMF(3, family=family, one_peak=True)
     W = model.fit_transform(X, runs=np.repeat(["a", "b"], 40))
     for profile in np.vstack([W[:40].T, W[40:].T]):

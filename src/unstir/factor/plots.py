@@ -52,7 +52,7 @@ def _tallest(values: Array, most: int) -> tuple[Array, Array]:
 def plot_component(result: Factorisation, name: str, ax: Axes | None = None) -> Axes:
     """One row of H: a curve over numeric column names, else a bar for each column.
 
-    A grey band around a curve shows how far it could turn.
+    Grey shows how far it could turn.
 
     Parameters
     ----------
@@ -78,7 +78,10 @@ def plot_component(result: Factorisation, name: str, ax: Axes | None = None) -> 
         values = np.fmax(values, result.band[1, place])
     else:
         starts, heights = _tallest(values, _MOST_BARS)
-        ax.vlines(starts, 0, heights, ACCENT, linewidth=np.clip(180 / len(starts), 0.7, 8))
+        width = np.clip(180 / len(starts), 0.7, 8)
+        ax.vlines(starts, 0, heights, ACCENT, linewidth=width)
+        if len(starts) == len(values):
+            ax.vlines(starts, *result.band[:, place], MUTED, linewidth=width, alpha=0.7)
         ax.set_xlim(-0.5 - len(values) / 100, len(values) * 1.01 - 0.5)
         _name_ticks(ax, columns, 12)
     ax.set_ylim(0, 1.05 * np.nanmax(values) or 1)
@@ -215,7 +218,9 @@ def plot_survey(result: Factorisation, axes: list[Axes]) -> None:
             lines = [[(rank - 1, parents[a]), (rank, ends[b])] for a, b in pairs]
             widths = 0.3 + 12 * flows[*pairs.T]
             tree.add_collection(LineCollection(lines, linewidths=widths, color=MUTED, zorder=1))
-        tree.scatter(np.full(len(shares), rank), heights - heights.mean(), 8 + 300 * shares, ACCENT)
+        tree.scatter(
+            np.full(len(shares), rank), heights - heights.mean(), 8 + 300 * shares, ACCENT, zorder=2
+        )
     tree.set(ylabel="parts, and how they split", yticks=[])
     for ax in axes:
         ax.axvline(result.model.n_components_, color=CONTRAST, linewidth=1, zorder=0)

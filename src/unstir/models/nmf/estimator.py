@@ -240,6 +240,8 @@ class BestRankNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
             objective = Objective(
                 observed, self.noise_, self._price.n_fixed, self.tol, sweeps, prices
             )
+            if self.sum_to_one or self.one_peak:  # the free fit set the rank
+                factors = objective.descend(factors).factors
             found = weigh(objective, self._price, factors, self._generator(), nearby)
         worth = np.full(self.n_components_, np.nan)
         worth[varying] = found.worth

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from unstir.engine.arrays import Array, Matrix, dense
 
@@ -23,7 +24,10 @@ class Copies(NamedTuple):
 
 def copies_in(matrix: Matrix, sums: Array, keys: Array) -> Copies:
     """`keys` are weighted sums; a copy's stands to its plain sum as the original's does."""
-    used = np.flatnonzero((sums > 0) & (keys > 0))
+    is_used = (sums > 0) & (keys > 0)
+    if sparse.issparse(matrix) and is_used.any():  # nearly empty rows are alike by the thousand
+        is_used &= matrix.astype(bool).sum(axis=1) >= _FEWEST_VALUES - 1
+    used = np.flatnonzero(is_used)
     marks = keys[used] / sums[used]
     order = used[np.argsort(marks, kind="stable")]
     is_alike = np.diff(np.log(np.sort(marks))) < _SAME / len(sums)

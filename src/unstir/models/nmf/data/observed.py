@@ -17,6 +17,7 @@ from unstir.models.nmf.data.matrices import by_chunks, canonical, mapped, margin
 from unstir.models.nmf.data.weighted_rows import Rows
 
 _LARGE, _HUGE = 1 << 20, 1 << 24  # entries; no dense copy is made of a huge matrix
+_DEAR = 1 << 22  # entries times components
 _LARGEST_SINGLE_COUNT = 10_000  # past it, float32 rounds away differences of likelihood
 _FEWEST_FOR_CONSTANT = 30  # rows; in fewer, small counts may be equal by chance
 _FINEST_STEP = 1e-7  # of the largest value
@@ -106,6 +107,10 @@ class Observed:
         """Whether the matrix is sparse, and passes over it may skip the zeros."""
         values = self.rows.values
         return is_sparse(values) and not self.rows.is_weighted and _is_thin(values)
+
+    def is_dear(self, rank: int) -> bool:
+        """Whether trials at this rank cost so much that only the likeliest is worth making."""
+        return self.is_large or rank * self.shape[0] * self.shape[1] > _DEAR
 
     @property
     def is_wide(self) -> bool:

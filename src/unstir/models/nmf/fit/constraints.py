@@ -62,9 +62,10 @@ class Constraints:
         return Factors(weights * scales, parts / scales[:, None])
 
     def _step(self, rows: Rows, noise: Family, start: Array, parts: Array, n_steps: int) -> Array:
+        start = _off_poles(start, noise)
         fit = rows.solve(parts, noise, start, max_iter=0, with_information=True)
         curvature, diagonal = fit.information, np.einsum("nkk->nk", fit.information)
-        diagonal = diagonal + 1e-9 * np.median(diagonal) + 1e-300
+        diagonal = diagonal + 1e-9 * np.median(diagonal) + 1e-100
         # The multipliers converge fastest between the flattest and the steepest direction.
         typical = (curvature / np.sqrt(diagonal[:, :, None] * diagonal[:, None])).mean(axis=0)
         stiffness = diagonal * np.sqrt(max(np.linalg.eigvalsh(typical)[0], 1e-4))
@@ -79,7 +80,7 @@ class Constraints:
             bound = self._nearest(free + slack, stiffness)
             slack = slack + free - bound
         self._multipliers = slack * stiffness
-        bound = np.maximum(bound, _LEAST_WEIGHT * bound.max(axis=0) * bool(noise.power))
+        bound = _off_poles(bound, noise)
         return proportions_of(bound) if self.sum_to_one else bound
 
     def _nearest(self, weights: Array, stiffness: Array) -> Array:
@@ -87,6 +88,10 @@ class Constraints:
             for profile, firmness in zip(weights.T, stiffness.T, strict=True):
                 profile[rows] = one_peak(profile[rows], firmness[rows])
         return np.maximum(weights, 0)
+
+
+def _off_poles(weights: Array, noise: Family) -> Array:
+    return np.maximum(weights, _LEAST_WEIGHT * weights.max() * bool(noise.power))
 
 
 def one_peak(values: Array, weights: Array) -> Array:

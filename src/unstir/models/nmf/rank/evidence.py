@@ -55,7 +55,9 @@ def weigh(
         return lifted(observed, noise, proposal, n_fixed)
 
     near = factors
-    for _ in range(min(_BELOW, factors.rank - max(n_fixed, 1))):
+    for _ in range(
+        min(1 if observed.is_dear(factors.rank) else _BELOW, factors.rank - max(n_fixed, 1))
+    ):
         near = smaller(near)  # frees the last rank's factors before the descent
         near = tried(near)
     rest = leftover(observed, noise, factors, _ABOVE, rng)

@@ -286,7 +286,7 @@ class Search:
         return False
 
     def _reductions(self, factors: Factors) -> list[tuple[str, Factors]]:
-        most = 1 if self.observed.is_large else 3
+        most = 1 if self.observed.is_dear(factors.rank) else 3
         return moves.reductions(
             self.observed, self.objective.noise, factors, self.objective.n_fixed, most
         )
