@@ -81,7 +81,8 @@ def plot_component(result: Factorisation, name: str, ax: Axes | None = None) -> 
         width = np.clip(180 / len(starts), 0.7, 8)
         ax.vlines(starts, 0, heights, ACCENT, linewidth=width)
         if len(starts) == len(values):
-            ax.vlines(starts, *result.band[:, place], MUTED, linewidth=width, alpha=0.7)
+            lowest, highest = result.band[:, place]
+            ax.vlines(starts, lowest, highest, MUTED, linewidth=width, alpha=0.7)
         ax.set_xlim(-0.5 - len(values) / 100, len(values) * 1.01 - 0.5)
         _name_ticks(ax, columns, 12)
     ax.set_ylim(0, 1.05 * np.nanmax(values) or 1)

@@ -19,7 +19,7 @@ from unstir.models.nmf.fit.descent import Descent, Objective
 _STEPS, _LAST_STEPS, _LAST_ROUNDS = 10, 60, 5  # of the multipliers: in a sweep, and at the end
 _PATIENCE = 10  # sweeps over which the gain is taken, as one alone may rise
 _LEAST_SCALE = 0.05  # of an even share, for a part that the sum would give none
-_LEAST_WEIGHT = 1e-9  # of the largest; a count's likelihood has a pole at a mean of zero
+_LEAST_WEIGHT = 1e-6  # of the largest; a count's likelihood has a pole at a mean of zero
 
 
 @dataclass
@@ -28,7 +28,7 @@ class Constraints:
 
     sum_to_one: bool
     runs: list[Array]
-    _multipliers: Array | float = field(default=0.0, init=False)
+    _slack: Array | float = field(default=0.0, init=False)  # the multipliers, as weights
 
     def descend(self, objective: Objective, factors: Factors) -> Descent:
         observed, noise = objective.observed, objective.noise
@@ -72,14 +72,14 @@ class Constraints:
         inverse = np.linalg.inv(curvature + stiffness[:, :, None] * np.eye(len(parts)))
         pull = np.einsum("nij,nj->ni", curvature, start) - fit.gradient
         along = proportions_of(inverse.sum(axis=2))
-        bound, slack = start, self._multipliers / stiffness
+        bound, slack = start, self._slack
         for _ in range(n_steps):
             free = np.einsum("nij,nj->ni", inverse, pull + stiffness * (bound - slack))
             if self.sum_to_one:
                 free += along * (1 - free.sum(axis=1, keepdims=True))
             bound = self._nearest(free + slack, stiffness)
             slack = slack + free - bound
-        self._multipliers = slack * stiffness
+        self._slack = slack
         bound = _off_poles(bound, noise)
         return proportions_of(bound) if self.sum_to_one else bound
 
@@ -91,7 +91,7 @@ class Constraints:
 
 
 def _off_poles(weights: Array, noise: Family) -> Array:
-    return np.maximum(weights, _LEAST_WEIGHT * weights.max() * bool(noise.power))
+    return np.asarray(np.maximum(weights, _LEAST_WEIGHT * weights.max() * bool(noise.power)))
 
 
 def one_peak(values: Array, weights: Array) -> Array:
