@@ -164,3 +164,17 @@ def test_a_detectors_steps_show_raw_values_whatever_the_matrix(saved, caplog):
 def test_a_marker_outside_the_matrix_is_named(saved, caplog):
     events(saved({"SPILL": matrix(SPILL[:2, :2], NAMES[:2])}))
     assert "lacks 'APC-A'" in caplog.text
+
+
+def test_a_matrix_is_not_applied_to_its_transformed_channels(saved, caplog):
+    values = np.c_[np.arcsinh(TRUE[:, :2] / 150), TRUE[:, 2]]
+    found = Cohort(saved({"SPILL": matrix(SPILL[:2, :2], NAMES[:2])}, values)).events()
+    np.testing.assert_allclose(found[MARKERS[:2]], values[:, :2], atol=1e-5)
+    assert found["CD14"].max() < 5
+    assert "are transformed" in caplog.text
+
+
+@pytest.mark.parametrize("pulses", [("-Height", "-Area"), (" PEAK LIN", " INT LIN")])
+def test_a_detector_gives_one_marker(pulses, saved):
+    names = {"$P1N": f"FL1{pulses[0]}", "$P2N": f"FL1{pulses[1]}", "SPILL": None}
+    assert list(events(saved(names))) == MARKERS[1:]

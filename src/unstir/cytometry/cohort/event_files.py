@@ -167,9 +167,15 @@ class FcsEventFile(EventFile):
         elif (spillover := spillover_of(self.file)) is not None:
             self.own = self.unmixing = Unmixing(spillover, self.file)
             self.compensation = "file's matrix"
-            if not is_forced:
-                self.form = form_of(peek[:, self.own.columns], self.own.spillover)
-            if self.form is Form.COMPENSATED:
+            if is_forced:
+                return
+            values = peek[:, self.own.columns]
+            # Scripts often transform the matrix's channels alone.
+            if not self.file.is_integer and look_transformed(values):
+                self.is_transformed = self.hides_its_form = True
+            else:
+                self.form = form_of(values, self.own.spillover)
+            if self.hides_its_form or self.form is Form.COMPENSATED:
                 self.skip_compensation()
         elif says_it_is_done(self.file):
             self.skip_compensation()

@@ -47,7 +47,9 @@ _ISOTOPE_ONLY = re.compile(r"\d{2,3}[A-Z][a-z]?|[A-Z][a-z]?\d{2,3}(D[id])?")
 _FORWARD = re.compile(
     r"(?:fsc?|forward.?scatter)\d?(?:[-_. ]*(?:lin)?([ahw])(?:rea|eight|idth)?)?", re.I
 )
-_PULSE = re.compile(r"[-_. ]((?:log_?|lin_?)?(?:[ahw]|area|height|width)|log|lin)$", re.I)
+_PULSE = re.compile(
+    r"[-_. ]((log_?|lin_?)?([ahw]|area|height|width)|((int|peak|tof)[- ])?(log|lin))$", re.I
+)
 _COMPENSATED = re.compile(r"^(?:FJ)?Comp[-_ ](.+)$|^<(.+)>$", re.I)
 
 
@@ -192,4 +194,5 @@ def _is_barcode(channel: Channel, channels: Sequence[Channel]) -> bool:
 
 def _preference(channel: Channel) -> tuple[bool, ...]:
     pulse = re.sub("REA$|EIGHT$|IDTH$", "", channel.name.upper())[-1:]
+    pulse = "A" if " INT " in channel.name else pulse  # Coulter's integral
     return not is_compensated(channel), not channel.decades, pulse != "A", pulse != "H"
