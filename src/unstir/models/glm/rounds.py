@@ -1,10 +1,11 @@
 """Search for predictors and estimate the dispersion in turn, until they agree."""
 
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize
+from scipy import optimize, sparse
 
 from unstir.engine.arrays import Array
 from unstir.models.glm.regression import Fit, Regression
@@ -12,6 +13,7 @@ from unstir.models.glm.search import explore, search
 
 MOST_FITTED = 5000  # predictors at once; the solver's time grows with their cube
 _MOST_BACKWARD = 100  # predictors from which a second search starts by dropping
+_MOST_MADE_DENSE = 10**7  # entries of sparse predictors, for that start
 _MOST_ROUNDS = 10
 
 
@@ -67,7 +69,9 @@ def _starts(problem: Regression, is_free: bool, found: Fit | None) -> list[Fit]:
         return [problem.fit(everything)]
     empty, most = problem.fit(frozenset()), min(problem.n / 2, _MOST_BACKWARD)
     is_signed = problem.is_signed[list(everything)].any()  # bounds leave most coefficients at zero
-    if len(everything) <= (most if is_signed else MOST_FITTED):
+    matrix = problem.predictors.matrix
+    has_room = not sparse.issparse(matrix) or math.prod(matrix.shape) <= _MOST_MADE_DENSE
+    if has_room and len(everything) <= (most if is_signed else MOST_FITTED):
         full = problem.fit(everything)
         live = everything & set(np.flatnonzero(full.coefficients.any(axis=0)).tolist())
         is_sound = problem.is_restrained or not problem.runs_off(full)
