@@ -35,7 +35,7 @@ def run_pipeline(spots: Spots, panel: Panel, settings: Settings) -> Deconvolutio
     sampled, sample = sample_spots(panel.slide, panel.totals, settings.seed)
     gains = Gains(np.ones(len(panel.names)), 0.0)
     if settings.platform != "none" and panel.has_reference:
-        gains = estimate_gains(panel.totals, sample, panel.reference)
+        gains = estimate_gains(sample, panel.reference, panel.directions)
     translation, diagnostics = None, None
     if settings.platform == "cvae":
         translation = learn_translation(panel, sample, gains, settings.seed)

@@ -47,14 +47,14 @@ def add_missing_types(panel: Panel, sample: Array, given: Gains, seed: int) -> t
         log.warning("No types were added, as that needs %d spots with counts.", _FEWEST_SPOTS)
         return panel, given
     # Where the platform is not to be corrected, its effect must still not pass for a type.
-    gains = given if given.spread else estimate_gains(panel.totals, sample, panel.reference)
+    gains = given if given.spread else estimate_gains(sample, panel.reference, panel.directions)
     model, current = fit_known_types(panel, sample, gains, seed)
     n_known = len(model.anchors)
     steps, merits, is_distinct = [], np.zeros(_TRIED), np.zeros(_TRIED, bool)
     for i in range(_TRIED):
         before = current
         current, gain = model.with_one_more(before)
-        if gain < _LEAST_GAIN + _GAIN_BY_PLATFORM * min(gains.spread, 1):
+        if gain < _LEAST_GAIN + _GAIN_BY_PLATFORM * gains.effect:
             break
         merits[i] = proportions_of(current.weights)[:, -1].mean() * (gain - 1)
         is_distinct[i] = not _is_known(model, before, current, panel.reference, gains.spread)

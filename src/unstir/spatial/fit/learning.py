@@ -14,27 +14,40 @@ from unstir.spatial.fit.model import SlideModel
 from unstir.spatial.fit.platform import Gains
 
 SAMPLE_BLOCK = 128
-_ADAPTATION_ROUNDS = 2
+_ROUNDS = 2
+_UPDATES = 3  # of the profiles in a round; they are cheap beside the fit of the spots
 _ADAPTATION = 2.5  # the slide's weight against the reference's, for an average type, at full effect
 _BACKGROUND = 0.15  # the share of counts that all types have in common, at full effect
-_SIGMA_ENTRIES = 60_000
+_SIGMA_ENTRIES = 60_000  # enough to settle one number
 _SIGMAS = np.geomspace(0.11, 2, 9).tolist()
 _EVEN_SHARE = 0.3  # of the prior frequencies, so that a type that is rare at first can recover
+_REGAIN = 0.0
+# Dissociation distorts the reference's cell sizes, and cell density those that depth shows.
+_TRUST_IN_REFERENCE_SIZES = 0.65
+_TRUST_IN_DEPTH = 0.8
+_LOG_SIZES = (-0.7, 1.5)  # about the median; very small cells are mostly damaged ones
+_SIZE_RIDGE = 0.05  # a type whose share has less variance than this says little of its size
 
 
 def learn_model(sample: Array, reference: TypeMeans, gains: Gains, directions: Array) -> SlideModel:
     """`sample` holds spots with counts, in random order."""
     seen, depth = reference.means * gains.factors, sample.sum(axis=1)
-    anchor, even = proportions_of(seen), np.full(len(seen), 1 / len(seen))
-    overall = overall_profile(sample)
-    anchor = with_background(anchor, overall, gains.spread)
+    overall, even = overall_profile(sample), np.full(len(seen), 1 / len(seen))
+    anchor = with_background(proportions_of(seen), overall, gains)
     model = SlideModel(
         anchor, directions[:0], PoissonLognormal(0.4), even, even, even, float(np.median(depth))
     )
+    model = replace(model, gene_weights=gains.weights)
     shares = model.first_fit(sample).proportions
-    for _ in range(_ADAPTATION_ROUNDS if gains.spread else 0):
+    for _ in range(_ROUNDS if gains.spread else 0):
         model = _with_composition(model, sample, shares, seen.sum(axis=1))
-        shares, model = _adapted(model, sample, shares, anchor, min(gains.spread, 1) * _ADAPTATION)
+        shares = _posterior_shares(model, sample, shares)
+        if _REGAIN:
+            ratio = (sample.sum(axis=0) + 5) / (depth @ shares @ anchor + 5)
+            seen = seen * ratio**_REGAIN
+            anchor = with_background(proportions_of(seen), overall, gains)
+        profiles = _adapted(model.profiles, sample, shares, anchor, gains.effect * _ADAPTATION)
+        model = replace(model, profiles=profiles)
     model = replace(model, directions=directions * np.sqrt(overall))
     model = replace(model, family=_most_likely_sigma(model, sample))
     return _with_composition(model, sample, model.first_fit(sample).proportions, seen.sum(axis=1))
@@ -44,8 +57,8 @@ def overall_profile(sample: Array) -> Array:
     return proportions_of(sample.sum(axis=0, dtype=float) + 0.5)
 
 
-def with_background(profiles: Array, overall: Array, platform_spread: float) -> Array:
-    return np.asarray(profiles + _BACKGROUND * min(platform_spread, 1) * (overall - profiles))
+def with_background(profiles: Array, overall: Array, gains: Gains) -> Array:
+    return np.asarray(profiles + _BACKGROUND * gains.effect * (overall - profiles))
 
 
 def _with_composition(model: SlideModel, sample: Array, shares: Array, sizes: Array) -> SlideModel:
@@ -61,42 +74,40 @@ def _with_composition(model: SlideModel, sample: Array, shares: Array, sizes: Ar
 
 
 def _cell_sizes(reference_sizes: Array, shares: Array, depth: Array) -> Array:
-    """Counts in a cell of each type, from the reference and from which spots are deep.
-
-    Dissociation distorts the one and cell density the other, so each is trusted only in part.
-    """
-    log_sizes = np.log(reference_sizes)
-    log_sizes = np.clip(0.65 * (log_sizes - np.median(log_sizes)), -0.7, 1.5)
+    """Counts in a cell of each type, from the reference and from which spots are deep."""
+    log_sizes = np.log(reference_sizes / np.median(reference_sizes))
+    log_sizes = np.clip(_TRUST_IN_REFERENCE_SIZES * log_sizes, *_LOG_SIZES)
     log_cells = np.log(depth * (shares @ np.exp(-log_sizes)) + 1e-9)
     centred = shares - shares.mean(axis=0)
-    gram = centred.T @ centred + 0.05 * len(shares) * np.eye(len(log_sizes))
-    return np.asarray(np.exp(log_sizes + 0.8 * np.linalg.solve(gram, centred.T @ log_cells)))
+    gram = centred.T @ centred + _SIZE_RIDGE * len(shares) * np.eye(len(log_sizes))
+    shown = np.linalg.solve(gram, centred.T @ log_cells)
+    return np.asarray(np.exp(log_sizes + _TRUST_IN_DEPTH * shown))
 
 
-def _adapted(
-    model: SlideModel, sample: Array, shares: Array, anchor: Array, freedom: float
-) -> tuple[Array, SlideModel]:
+def _posterior_shares(model: SlideModel, sample: Array, shares: Array) -> Array:
+    def refit(rows: slice) -> Array:
+        evidence = model.evidence(sample[rows], shares[rows])
+        return model.posterior(evidence, sample[rows].sum(axis=1), shares[rows]).mean
+
+    return np.concatenate(map_blocks(refit, len(sample), SAMPLE_BLOCK))
+
+
+def _adapted(profiles: Array, sample: Array, shares: Array, anchor: Array, freedom: float) -> Array:
     """Move each profile toward the counts that its type is credited with, held by `anchor`."""
-    profiles = model.profiles.astype(np.float32)
+    depth = sample.sum(axis=1, keepdims=True)
+    amounts = (depth * shares).astype(np.float32)
 
-    def credit(rows: slice) -> tuple[Array, Array, Array, Array]:
-        counts, depth = sample[rows], sample[rows].sum(axis=1)
-        refitted = model.posterior(model.evidence(counts, shares[rows]), depth, shares[rows]).mean
-        amounts = (depth[:, None] * refitted).astype(np.float32)
-        mean = amounts @ profiles
-        weight = 1 / variance_ratio(mean)
-        return (
-            refitted,
-            amounts.T @ (weight * counts / mean),
-            amounts.T @ weight,
-            weight.sum(axis=0),
-        )
+    def adapt(genes: slice) -> Array:
+        moved = profiles[:, genes].astype(np.float32)
+        weight = 1 / variance_ratio(amounts @ moved)
+        weighted, exposure = weight * sample[:, genes], amounts.T @ weight
+        hold = weight.sum(axis=0) * depth.mean() / len(anchor) / freedom
+        for _ in range(_UPDATES):
+            credited = moved * (amounts.T @ (weighted / (amounts @ moved)))
+            moved = ((credited + hold * anchor[:, genes]) / (exposure + hold)).astype(np.float32)
+        return moved
 
-    refitted, *sums = zip(*map_blocks(credit, len(sample), SAMPLE_BLOCK), strict=True)
-    ratio, exposure, weight = (np.sum(part, axis=0, dtype=float) for part in sums)
-    hold = weight * sample.sum(axis=1).mean() / len(anchor) / freedom
-    adapted = proportions_of((ratio * profiles + hold * anchor) / (exposure + hold))
-    return np.concatenate(refitted), replace(model, profiles=adapted)
+    return proportions_of(np.hstack(map_blocks(adapt, sample.shape[1], SAMPLE_BLOCK), dtype=float))
 
 
 def _most_likely_sigma(model: SlideModel, sample: Array) -> PoissonLognormal:

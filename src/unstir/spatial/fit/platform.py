@@ -1,74 +1,177 @@
 """Gene-level platform effects: how much more of each gene the slide sees than the reference.
 
-In the slide's pooled counts, these gains are confounded with its mean composition. Three things
-set them apart: gains are mostly near each other, single spots vary in composition, and no type's
-share is likely to be extreme.
+In the slide's pooled counts, these gains are confounded with its mean composition. Two things set
+them apart. The gains of good markers are mostly near each other. And a spot's shares add up to
+one, so a type whose markers swing while nothing else gives way must be a small one.
 """
 
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import expit
 
 from unstir.engine.arrays import Array
-from unstir.engine.likelihood.families import PoissonLognormal
-from unstir.engine.row_solver.rows import proportions_of, solve_rows
+from unstir.engine.row_solver.rows import proportions_of
 from unstir.spatial.data.reference import TypeMeans
+from unstir.spatial.fit.markers import marker_strength, marker_support
 
-# What each source of knowledge of the composition is worth.
-_PRIOR_CELLS = 3
-_SPOT_CELLS = 200
-_INDEPENDENT_GENES = 300  # gains are correlated, so more genes than this add nothing
-_ROUNDS = 3
+_DEGREES = 4  # of the Student t of log gains, as some genes are far off
 _LEAST_SPREAD = 0.03
+_ABUNDANCE_POWER = 0.35  # abundant genes carry over better between platforms
+_INDEPENDENT_GENES = (300, 40)  # gains are correlated: what all genes are worth, and the markers
+_PRIOR_CELLS = (3, 1)  # of an even composition, in the same two fits
+_SUM_WORTH = 15  # in spots, at full effect; their errors are shared
+_SUM_ERROR = 0.03  # of a spot's summed shares, under the right composition
+_GROWTH_COST = 8.0  # a type that never varies would else pass for the one that fills the slide
+_SHRINKAGE = 0.02  # keeps the shares of near twins finite
+_WEIGHT_POWER = 0.7
+_STEPS = 12
+_ROUNDS = 3
 
 
 class Gains(NamedTuple):
-    """A factor for each gene, and the standard deviation of their logarithms."""
+    """A factor for each gene, the SD of their logarithms, and how far to trust each gene."""
 
     factors: Array
     spread: float
+    weights: Array | None = None
+
+    @property
+    def effect(self) -> float:
+        """The strength of every correction: 0 on one platform, and 1 on very different ones."""
+        return min(self.spread, 1.0)
 
 
-def estimate_gains(totals: Array, sample: Array, reference: TypeMeans) -> Gains:
-    """From the slide's `totals` for each gene, and a `sample` of its spots."""
-    profiles, depth = reference.profiles, sample.sum(axis=1)
-    prior = _PRIOR_CELLS * proportions_of(np.sqrt(reference.means.sum(axis=1)))
-    composition, gains = _fit_pooled(totals, reference, proportions_of(prior), prior)
-    family = PoissonLognormal(0.3)
+class _Pooled:
+    """The slide's summed counts against a mixture of the reference's profiles."""
+
+    def __init__(self, sample: Array, reference: TypeMeans) -> None:
+        self.totals, self.profiles = sample.sum(axis=0, dtype=float), reference.profiles
+        self._sampling = self.profiles**2 * reference.relative_variance
+        self.even = proportions_of(np.sqrt(reference.means.sum(axis=1)))
+
+    def worth(self, strength: Array, most: float) -> Array:
+        weights = np.sqrt(strength) * self.profiles.max(axis=0) ** _ABUNDANCE_POWER
+        weights = proportions_of(weights)
+        return np.asarray(weights * min(most, 1 / (weights @ weights)))
+
+    def log_gains(self, composition: Array, weights: Array) -> tuple[Array, Array]:
+        """About their weighted mean; and their variance from counting on both sides."""
+        mixed = composition @ self.profiles
+        gains = np.log((self.totals + 0.5) / mixed)
+        noise = 1 / (self.totals + 0.5) + composition**2 @ self._sampling / mixed**2
+        return gains - np.average(gains, weights=weights), noise
+
+    def newton_terms(
+        self, composition: Array, gains: Array, weights: Array, prior_cells: float
+    ) -> tuple[Array, Array]:
+        """Curvature and slope in the log composition, under a Dirichlet prior."""
+        slopes = self.profiles * composition[:, None] / (composition @ self.profiles)
+        slopes -= np.average(slopes, axis=1, weights=weights)[:, None]
+        prior = prior_cells * np.maximum(self.even, composition)
+        slope = slopes @ (weights * gains) + prior_cells * (self.even - composition)
+        return (slopes * weights) @ slopes.T + np.diag(prior), slope
+
+    def factors(self, composition: Array, spread: float) -> Array:
+        """A gene with few counts keeps a gain near 1, the more so the more alike gains are."""
+        pseudo_counts = 0.5 / np.expm1(min(spread**2, 0.7))
+        predicted = self.totals.sum() * (composition @ self.profiles)
+        return np.asarray((self.totals + pseudo_counts) / (predicted + pseudo_counts))
+
+
+def estimate_gains(sample: Array, reference: TypeMeans, directions: Array) -> Gains:
+    """From a `sample` of the slide's spots. Cells of one type vary along `directions`."""
+    pooled, strength = _Pooled(sample, reference), marker_strength(reference)
+    support = marker_support(sample, pooled.profiles)
+    start, spread = _from_all_genes(pooled, strength)
+    composition, effect = start, min(spread, 1)
+    worth = weights = pooled.worth(strength, _INDEPENDENT_GENES[1])
     for _ in range(_ROUNDS):
-        seen = profiles * gains.factors
-        scaled = proportions_of(seen).astype(np.float32)
-        fit = solve_rows(sample, scaled, family, depth=depth, tolerance=0.3)
-        in_spots = proportions_of(depth @ fit.proportions / seen.sum(axis=1))
-        composition, gains = _fit_pooled(
-            totals, reference, composition, prior + _SPOT_CELLS * in_spots
+        seen = pooled.profiles * pooled.factors(composition, spread)
+        shares, before = proportions_of(composition * seen.sum(axis=1)), composition
+        covariance = _covariance_of_shares(
+            sample, proportions_of(seen), shares, strength * support, directions
         )
-    return gains
+        for _ in range(_STEPS):
+            gains, noise = pooled.log_gains(composition, weights)
+            trust = _trust(support, gains, spread)
+            weights = worth * np.sqrt(trust) * _student(gains, spread**2 + noise)
+            terms = (
+                pooled.newton_terms(composition, gains, weights, _PRIOR_CELLS[1]),
+                _sum_terms(covariance, shares, composition / before, _SUM_WORTH * effect),
+                _growth_terms(composition, start),
+            )
+            composition = _stepped(composition, *map(sum, zip(*terms, strict=True)))
+    believed = (strength * trust) ** (_WEIGHT_POWER * effect)
+    believed /= np.average(believed, weights=(pooled.totals + 0.5) * strength * trust)
+    return Gains(pooled.factors(composition, spread), spread, np.minimum(believed, 1))
 
 
-def _fit_pooled(
-    totals: Array, reference: TypeMeans, composition: Array, prior: Array
-) -> tuple[Array, Gains]:
-    """The composition under which log gains best fit a Student t, given a Dirichlet `prior`."""
-    profiles, log_totals = reference.profiles, np.log(totals + 0.5)
-    sampling = composition**2 @ (profiles**2 * reference.relative_variance)
-    noise = 1 / (totals + 0.5) + sampling / (composition @ profiles) ** 2
-    worth = min(1, _INDEPENDENT_GENES / len(totals))
-    for _ in range(8):
-        mixed = composition @ profiles
-        residual = log_totals - np.log(mixed)
-        residual -= np.median(residual)
-        scatter = (1.48 * np.median(np.abs(residual))) ** 2
+def platform_spread(sample: Array, reference: TypeMeans) -> float:
+    return _from_all_genes(_Pooled(sample, reference), marker_strength(reference))[1]
+
+
+def _from_all_genes(pooled: _Pooled, strength: Array) -> tuple[Array, float]:
+    """The composition under which log gains best fit a Student t, and its spread."""
+    composition = pooled.even
+    worth = weights = pooled.worth(strength ** (1 / 2.5), _INDEPENDENT_GENES[0])
+    for _ in range(_STEPS):
+        gains, noise = pooled.log_gains(composition, weights)
+        scatter = (1.48 * np.median(np.abs(gains - np.median(gains)))) ** 2
         variance = max(scatter - float(np.median(noise)), _LEAST_SPREAD**2)
-        weight = worth * 5 / (4 * (variance + noise) + residual**2)
-        slopes = profiles * composition[:, None] / mixed
-        slopes -= (slopes @ weight / weight.sum())[:, None]
-        expected = prior.sum() * composition
-        curvature = (slopes * weight) @ slopes.T + np.diag(np.maximum(prior, expected))
-        step = np.linalg.solve(curvature, slopes @ (weight * residual) + prior - expected)
-        composition = proportions_of(composition * np.exp(np.clip(step, -1.5, 1.5)))
-    # A gene with few counts keeps a gain near 1, the more so the more alike gains are.
-    pseudo_counts = 0.5 / np.expm1(min(variance, 0.7))
-    predicted = totals.sum() * (composition @ profiles)
-    factors = (totals + pseudo_counts) / (predicted + pseudo_counts)
-    return composition, Gains(factors, float(np.sqrt(variance)))
+        weights = worth * _student(gains, variance + noise)
+        terms = pooled.newton_terms(composition, gains, weights, _PRIOR_CELLS[0])
+        composition = _stepped(composition, *terms)
+    return composition, float(np.sqrt(variance))
+
+
+def _student(residuals: Array, variance: Array) -> Array:
+    return np.asarray((_DEGREES + 1) / (_DEGREES * variance + residuals**2))
+
+
+def _stepped(composition: Array, curvature: Array, slope: Array) -> Array:
+    return proportions_of(composition * np.exp(np.linalg.solve(curvature, slope).clip(-1, 1)))
+
+
+def _trust(support: Array, log_gains: Array, spread: float) -> Array:
+    """A marker fails by being too high. One that is low without support shows its type absent."""
+    return np.asarray(support + (1 - support) * expit(-3 * log_gains / spread))
+
+
+def _covariance_of_shares(
+    sample: Array, profiles: Array, average: Array, gene_weights: Array, directions: Array
+) -> Array:
+    """Between spots. Each half of the genes gives a linear estimate, so their noise cancels."""
+    depth, overall, n_types = sample.sum(axis=1), average @ profiles, len(profiles)
+    weights = gene_weights / (overall * (1 + overall * np.median(depth) / 2))
+    by_type_and_worth = np.lexsort((weights * overall**2, profiles.argmax(axis=0)))
+    half = np.argsort(by_type_and_worth) % 2
+    rows = np.vstack([profiles, directions * np.sqrt(overall)])
+    spot_weights = proportions_of(depth / (depth + np.median(depth)))
+
+    def estimate(used: Array) -> Array:
+        gram = (rows * used) @ rows.T
+        ridge = _SHRINKAGE * gram.diagonal() + 1e-12
+        ridge[n_types:] = (used * overall).mean()
+        solver = np.linalg.solve(gram + np.diag(ridge), rows * used)[:n_types]
+        shares = sample @ solver.T.astype(np.float32) / depth[:, None]
+        return np.asarray(shares - spot_weights @ shares, float)
+
+    cross = (estimate(weights * half).T * spot_weights) @ estimate(weights * (1 - half))
+    values, vectors = np.linalg.eigh((cross + cross.T) / 2)
+    return np.asarray((vectors * np.maximum(values, 0)) @ vectors.T)
+
+
+def _sum_terms(covariance: Array, shares: Array, scales: Array, worth: float) -> tuple[Array, Array]:
+    """Newton terms of the log variance of a spot's summed shares, once they are rescaled."""
+    scales = scales / (shares @ scales)
+    slopes = np.diag(scales) - np.outer(scales, scales * shares)
+    pull = worth / (scales @ covariance @ scales + _SUM_ERROR**2) * slopes.T @ covariance
+    return pull @ slopes, -pull @ scales
+
+
+def _growth_terms(composition: Array, start: Array) -> tuple[Array, Array]:
+    """Newton terms of the cubed log growth of each type beyond the pooled fit."""
+    growth = np.maximum(np.log(composition / start), 0)
+    cost = _GROWTH_COST * growth**2
+    return np.diag(2 * _GROWTH_COST * growth), composition * cost.sum() - cost

@@ -19,7 +19,7 @@ from unstir.spatial.fit.evidence import Evidence
 from unstir.spatial.fit.model import SlideModel
 from unstir.spatial.fit.smoothing import Edges, pulled, released
 
-SELECTIONS = (0.0, 1 / 24, 1 / 12, 1 / 6, 1 / 3)
+SELECTIONS = (0.0, 1 / 24, 1 / 12, 1 / 6, 1 / 3, 2 / 3)
 SMOOTHINGS = (0.0, 2.0, 5.0, 12.0, 30.0, 80.0)
 TUNING_SPOTS = 384
 _SELECTION_ERRORS = 1.5  # too much selection costs more than too little
