@@ -52,7 +52,7 @@ def run_pipeline(spots: Spots, panel: Panel, settings: Settings) -> Deconvolutio
     held_out, tuning = HeldOutGenes(model, sample[:TUNING_SPOTS]), {}
     if settings.selection is None:
         tuning["selection"] = held_out.selection_curve(model)
-        model = tuned_selection(model, tuning["selection"])
+        model = with_selection(model, tuned_selection(tuning["selection"]))
     else:
         model = with_selection(model, settings.selection)
     model, smoothing = replace(model, max_types=settings.max_types), settings.smoothing

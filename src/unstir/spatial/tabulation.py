@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from unstir.engine.arrays import Array
 from unstir.engine.parallel.blocks import map_blocks
 from unstir.engine.row_solver.rows import proportions_of
 from unstir.spatial.data.genes import top_markers
@@ -36,9 +37,7 @@ def tabulate(
     values = np.empty((5, *fits.mean.shape), np.float32)
 
     def convert(rows: slice) -> None:
-        cells = fits.mean[rows] / model.cell_sizes
-        scale = 1 / np.maximum(cells.sum(axis=1, keepdims=True), 1e-30)
-        shares, variance = cells * scale, fits.variance[rows] * (scale / model.cell_sizes) ** 2
+        shares, variance = _of_cells(fits.mean[rows], fits.variance[rows], model.cell_sizes)
         expected = model.cells_expected(fits.counts[rows])[:, None]
         bounds = share_intervals(shares, variance, fits.presence[rows], expected, chosen["sigma"])
         rna = proportions_of(fits.mean[rows] / panel.share_used)
@@ -80,3 +79,12 @@ def tabulate(
         spots.coordinates,
         spots.sections,
     )
+
+
+def _of_cells(mean: Array, variance: Array, sizes: Array) -> tuple[Array, Array]:
+    """From shares of counts. Sizes matter only as far as a spot is mixed, not merely in doubt."""
+    mean = proportions_of(mean)
+    in_doubt = variance.sum(axis=1) / ((mean * (1 - mean)).sum(axis=1) + 1e-9)
+    sizes = sizes ** np.clip(1 - in_doubt, 0, 1)[:, None]
+    scale = 1 / sizes / np.maximum((mean / sizes).sum(axis=1, keepdims=True), 1e-30)
+    return mean * scale, variance * scale**2

@@ -10,6 +10,7 @@ from unstir.engine.arrays import Array
 from unstir.engine.row_solver.rows import proportions_of
 from unstir.errors import InputError, listing
 from unstir.spatial.data.counts import Counts, shuffled
+from unstir.spatial.data.outliers import without_giants, without_spikes
 
 log = logging.getLogger(__name__)
 
@@ -75,6 +76,7 @@ def type_means(counts: Counts, labels: Array | None) -> tuple[TypeMeans, Array]:
         return TypeMeans(types, np.full(len(types), np.inf), _profiles(counts, type_of)), type_of
     if unlabelled := int((type_of < 0).sum()):
         log.warning("%s reference cells have no label and were left out.", f"{unlabelled:,}")
+    type_of = without_giants(counts, type_of)
     n_cells = np.bincount(type_of[type_of >= 0])
     return TypeMeans(types, n_cells, counts.totals(type_of, len(types)) / n_cells[:, None]), type_of
 
@@ -114,15 +116,24 @@ def sample_cells(counts: Counts, type_of: Array, seed: int) -> tuple[Array, Arra
     return counts.take(chosen), type_of[chosen]
 
 
-def variation_within_types(
-    counts: Counts, type_of: Array, reference: TypeMeans, seed: int
-) -> Array:
+def despiked(cells: Array, type_of: Array, reference: TypeMeans) -> tuple[Array, TypeMeans]:
+    """Take lone high counts out of some of the cells, and out of their types' means."""
+    cells, means = cells.copy(), reference.means.copy()
+    for k in np.unique(type_of):
+        own = cells[type_of == k]
+        cells[type_of == k] = kept = without_spikes(own)
+        least = kept.sum(axis=0) / reference.n_cells[k]
+        excess = (own - kept).sum(axis=0) / reference.n_cells[k]
+        means[k] = np.where(excess > 0, np.maximum(means[k] - excess, least), means[k])
+    return cells, replace(reference, means=means)
+
+
+def variation_within_types(cells: Array, type_of: Array, reference: TypeMeans) -> Array:
     """The main directions in which cells of one type differ, (n_directions, n_genes).
 
     Genes that rise and fall together in a cell are less evidence than as many independent ones.
     A direction is in standard deviations of Poisson noise.
     """
-    cells, type_of = sample_cells(counts, type_of, seed)
     profiles = reference.profiles.astype(np.float32)
     sizes = cells.sum(axis=1, keepdims=True)
     residuals = (cells - sizes * profiles[type_of]) / np.sqrt(len(cells) * (sizes + 1e-9))
@@ -130,8 +141,8 @@ def variation_within_types(
     residuals /= spread
     lengths, directions = leading_directions(residuals, _DIRECTIONS)
     # Noise alone gives eigenvalues up to about this size (Marchenko and Pastur).
-    excess = lengths**2 - 0.7 * (1 + np.sqrt(counts.n_genes / len(cells))) ** 2
-    kept = np.flatnonzero(excess > 0)[: counts.n_genes // 10]
+    excess = lengths**2 - 0.7 * (1 + np.sqrt(cells.shape[1] / len(cells))) ** 2
+    kept = np.flatnonzero(excess > 0)[: cells.shape[1] // 10]
     directions = np.sqrt(excess[kept, None]) * directions[kept]
     return np.asarray(
         directions * spread / np.sqrt(proportions_of(reference.n_cells @ reference.means))

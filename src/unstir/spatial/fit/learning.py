@@ -10,18 +10,20 @@ from unstir.engine.parallel.blocks import map_blocks, map_items
 from unstir.engine.row_solver.rows import proportions_of
 from unstir.spatial.data.reference import TypeMeans
 from unstir.spatial.fit.evidence import variance_ratio
+from unstir.spatial.fit.markers import lack_of_support
 from unstir.spatial.fit.model import SlideModel
 from unstir.spatial.fit.platform import Gains
 
 SAMPLE_BLOCK = 128
-_ROUNDS = 2
+_ROUNDS = 2  # with many more, types drift toward their neighbours
+_FEW_COUNTS = 5
 _UPDATES = 3  # of the profiles in a round; they are cheap beside the fit of the spots
 _ADAPTATION = 2.5  # the slide's weight against the reference's, for an average type, at full effect
 _BACKGROUND = 0.15  # the share of counts that all types have in common, at full effect
 _SIGMA_ENTRIES = 60_000  # enough to settle one number
 _SIGMAS = np.geomspace(0.11, 2, 9).tolist()
 _EVEN_SHARE = 0.3  # of the prior frequencies, so that a type that is rare at first can recover
-_REGAIN = 0.0
+_ABSENCE_POWER = 4  # a type whose markers half lack support keeps a sixteenth of its prior
 # Dissociation distorts the reference's cell sizes, and cell density those that depth shows.
 _TRUST_IN_REFERENCE_SIZES = 0.65
 _TRUST_IN_DEPTH = 0.8
@@ -42,15 +44,18 @@ def learn_model(sample: Array, reference: TypeMeans, gains: Gains, directions: A
     for _ in range(_ROUNDS if gains.spread else 0):
         model = _with_composition(model, sample, shares, seen.sum(axis=1))
         shares = _posterior_shares(model, sample, shares)
-        if _REGAIN:
-            ratio = (sample.sum(axis=0) + 5) / (depth @ shares @ anchor + 5)
-            seen = seen * ratio**_REGAIN
-            anchor = with_background(proportions_of(seen), overall, gains)
+        # The gains go half way to what these shares imply; all the way, absent types creep in.
+        ratio = (sample.sum(axis=0) + _FEW_COUNTS) / (depth @ shares @ anchor + _FEW_COUNTS)
+        seen = seen * np.sqrt(ratio)
+        anchor = with_background(proportions_of(seen), overall, gains)
         profiles = _adapted(model.profiles, sample, shares, anchor, gains.effect * _ADAPTATION)
         model = replace(model, profiles=profiles)
     model = replace(model, directions=directions * np.sqrt(overall))
     model = replace(model, family=_most_likely_sigma(model, sample))
-    return _with_composition(model, sample, model.first_fit(sample).proportions, seen.sum(axis=1))
+    model = _with_composition(model, sample, model.first_fit(sample).proportions, seen.sum(axis=1))
+    # A type that never varies is absent, unless it fills the slide.
+    absence = lack_of_support(sample, reference) * (1 - model.average)
+    return replace(model, frequencies=proportions_of(model.frequencies * (1 - absence) ** _ABSENCE_POWER))
 
 
 def overall_profile(sample: Array) -> Array:

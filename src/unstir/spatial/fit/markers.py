@@ -15,8 +15,9 @@ from unstir.spatial.fit.evidence import variance_ratio
 _LEAD = (1.05, 30)  # no gene counts for nothing; past 30-fold, background decides
 _POWER = 2.5  # of the log lead, so that a 30-fold marker is worth fifty 2-fold ones
 _CONVINCING = 4.0  # a z-score
-_LEAST_SUPPORT = 0.05
-_LARGEST_RESIDUAL = 5.0
+_LEAST_SUPPORT = 0.1  # a rare type's markers have little chance to show support
+_ONE_WEAK_MARKER = 0.1  # so that a type without markers is not blamed for them
+_LARGEST_RESIDUAL = 5.0  # so that no few spots make a correlation
 _MOST_SPOTS = 1024  # with more, trifling correlations would convince
 
 
@@ -48,3 +49,12 @@ def marker_support(sample: Array, profiles: Array) -> Array:
     scale = residuals.std(axis=0) * others.std(axis=0) * np.sqrt(len(residuals))
     z = np.einsum("ij,ij->j", residuals, others) / (scale + 1e-9)
     return np.asarray(np.clip(z / _CONVINCING, _LEAST_SUPPORT, 1), float)
+
+
+def lack_of_support(sample: Array, reference: TypeMeans) -> Array:
+    """For each type, from 0 to 1: how plainly it has strong markers that do not vary together."""
+    profiles = reference.profiles
+    is_own = profiles.argmax(axis=0) == np.arange(len(profiles))[:, None]
+    weights = is_own * marker_strength(reference) ** 2
+    unsupported = weights @ (1 - marker_support(sample, profiles))
+    return np.asarray(unsupported / (weights.sum(axis=1) + _ONE_WEAK_MARKER))

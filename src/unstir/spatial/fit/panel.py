@@ -16,14 +16,18 @@ from unstir.spatial.data.genes import (
     given_genes,
     informative_genes,
 )
+from unstir.spatial.data.outliers import tamed
 from unstir.spatial.data.reference import (
     Reference,
     TypeMeans,
     check_types,
+    despiked,
+    sample_cells,
     type_means,
     variation_within_types,
 )
 from unstir.spatial.data.settings import Settings
+from unstir.spatial.fit.batches import pooled_batches
 
 log = logging.getLogger(__name__)
 
@@ -79,6 +83,11 @@ def choose_panel(slide: Counts, given: Reference, settings: Settings) -> Panel:
             "proportions; use larger bins or broader types, or run the slides apart."
         )
     totals, usable = usable_genes(sides, settings)
+    if given.batches is not None:
+        enough(usable, sides)
+        everything, type_of = pooled_batches(
+            given.counts, type_of, given.batches, everything, totals * usable
+        )
     genes = candidates = enough(usable & everything.means.any(axis=0), sides)
     if settings.genes is None:
         means = everything.on(genes).without_zeros()
@@ -96,7 +105,9 @@ def choose_panel(slide: Counts, given: Reference, settings: Settings) -> Panel:
     directions, cells = np.zeros((0, len(genes))), None
     if labels is not None:
         cells = given.counts.on(genes), type_of
-        directions = variation_within_types(*cells, reference, settings.seed)
+        some, their_types = sample_cells(*cells, settings.seed)
+        some, reference = despiked(some, their_types, reference)
+        directions = variation_within_types(some, their_types, reference)
     share_used = everything.profiles[:, genes].sum(axis=1)
     return Panel(
         slide.on(genes), totals[genes], reference, directions, share_used, len(totals), True, cells
@@ -112,4 +123,4 @@ def sample_spots(slide: Counts, totals: Array, seed: int) -> tuple[Array, Array]
         filled = slide.map(lambda *block: slide.dense(*block).any(axis=1))
         order = order[np.concatenate(filled)[order]]
         sample = slide.take(order[:size])
-    return order[:size][sample.any(axis=1)], sample[sample.any(axis=1)]
+    return order[:size][sample.any(axis=1)], tamed(sample[sample.any(axis=1)])

@@ -18,15 +18,16 @@ from unstir.spatial.fit.markers import marker_strength, marker_support
 _DEGREES = 4  # of the Student t of log gains, as some genes are far off
 _LEAST_SPREAD = 0.03
 _ABUNDANCE_POWER = 0.35  # abundant genes carry over better between platforms
+_SLIGHTLY = 0.2  # the first fit's preference for markers, as a power of their strength
 _INDEPENDENT_GENES = (300, 40)  # gains are correlated: what all genes are worth, and the markers
-_PRIOR_CELLS = (3, 1)  # of an even composition, in the same two fits
-_SUM_WORTH = 15  # in spots, at full effect; their errors are shared
+_PRIOR_CELLS = (3, 6)  # of an even composition, in the same two fits
+_SUM_WORTH = 60  # in spots, at full effect; their errors are shared
 _SUM_ERROR = 0.03  # of a spot's summed shares, under the right composition
 _GROWTH_COST = 8.0  # a type that never varies would else pass for the one that fills the slide
 _SHRINKAGE = 0.02  # keeps the shares of near twins finite
-_WEIGHT_POWER = 0.7
-_STEPS = 12
-_ROUNDS = 3
+_WEIGHT_POWER = 0.7  # at full effect; weak genes still help to fit a spot
+_TRUST_SLOPE = 3  # an unsupported marker one SD too high has next to no trust
+_STEPS, _ROUNDS = 12, 3  # by which the composition has settled
 
 
 class Gains(NamedTuple):
@@ -45,14 +46,14 @@ class Gains(NamedTuple):
 class _Pooled:
     """The slide's summed counts against a mixture of the reference's profiles."""
 
-    def __init__(self, sample: Array, reference: TypeMeans) -> None:
-        self.totals, self.profiles = sample.sum(axis=0, dtype=float), reference.profiles
+    def __init__(self, totals: Array, reference: TypeMeans) -> None:
+        self.totals, self.profiles = totals.astype(float), reference.profiles
         self._sampling = self.profiles**2 * reference.relative_variance
         self.even = proportions_of(np.sqrt(reference.means.sum(axis=1)))
 
-    def worth(self, strength: Array, most: float) -> Array:
-        weights = np.sqrt(strength) * self.profiles.max(axis=0) ** _ABUNDANCE_POWER
-        weights = proportions_of(weights)
+    def worth(self, preference: Array, most: float) -> Array:
+        """Weights that add up to the number of independent genes, or to `most`."""
+        weights = proportions_of(preference * self.profiles.max(axis=0) ** _ABUNDANCE_POWER)
         return np.asarray(weights * min(most, 1 / (weights @ weights)))
 
     def log_gains(self, composition: Array, weights: Array) -> tuple[Array, Array]:
@@ -81,11 +82,14 @@ class _Pooled:
 
 def estimate_gains(sample: Array, reference: TypeMeans, directions: Array) -> Gains:
     """From a `sample` of the slide's spots. Cells of one type vary along `directions`."""
-    pooled, strength = _Pooled(sample, reference), marker_strength(reference)
+    pooled, strength = _Pooled(sample.sum(axis=0), reference), marker_strength(reference)
     support = marker_support(sample, pooled.profiles)
     start, spread = _from_all_genes(pooled, strength)
     composition, effect = start, min(spread, 1)
-    worth = weights = pooled.worth(strength, _INDEPENDENT_GENES[1])
+    worth = weights = pooled.worth(np.sqrt(strength), _INDEPENDENT_GENES[1])
+    # The sum says something only through counts that belong to no marker.
+    unmarked = 1 - np.average(np.sqrt(strength), weights=pooled.totals + 0.5)
+    sum_worth = _SUM_WORTH * effect * unmarked**2
     for _ in range(_ROUNDS):
         seen = pooled.profiles * pooled.factors(composition, spread)
         shares, before = proportions_of(composition * seen.sum(axis=1)), composition
@@ -98,8 +102,8 @@ def estimate_gains(sample: Array, reference: TypeMeans, directions: Array) -> Ga
             weights = worth * np.sqrt(trust) * _student(gains, spread**2 + noise)
             terms = (
                 pooled.newton_terms(composition, gains, weights, _PRIOR_CELLS[1]),
-                _sum_terms(covariance, shares, composition / before, _SUM_WORTH * effect),
-                _growth_terms(composition, start),
+                _sum_terms(covariance, shares, composition / before, sum_worth),
+                _growth_terms(composition, start, _GROWTH_COST / effect**2),
             )
             composition = _stepped(composition, *map(sum, zip(*terms, strict=True)))
     believed = (strength * trust) ** (_WEIGHT_POWER * effect)
@@ -107,14 +111,14 @@ def estimate_gains(sample: Array, reference: TypeMeans, directions: Array) -> Ga
     return Gains(pooled.factors(composition, spread), spread, np.minimum(believed, 1))
 
 
-def platform_spread(sample: Array, reference: TypeMeans) -> float:
-    return _from_all_genes(_Pooled(sample, reference), marker_strength(reference))[1]
+def platform_spread(totals: Array, reference: TypeMeans) -> float:
+    return _from_all_genes(_Pooled(totals, reference), marker_strength(reference))[1]
 
 
 def _from_all_genes(pooled: _Pooled, strength: Array) -> tuple[Array, float]:
     """The composition under which log gains best fit a Student t, and its spread."""
     composition = pooled.even
-    worth = weights = pooled.worth(strength ** (1 / 2.5), _INDEPENDENT_GENES[0])
+    worth = weights = pooled.worth(strength**_SLIGHTLY, _INDEPENDENT_GENES[0])
     for _ in range(_STEPS):
         gains, noise = pooled.log_gains(composition, weights)
         scatter = (1.48 * np.median(np.abs(gains - np.median(gains)))) ** 2
@@ -135,7 +139,7 @@ def _stepped(composition: Array, curvature: Array, slope: Array) -> Array:
 
 def _trust(support: Array, log_gains: Array, spread: float) -> Array:
     """A marker fails by being too high. One that is low without support shows its type absent."""
-    return np.asarray(support + (1 - support) * expit(-3 * log_gains / spread))
+    return np.asarray(support + (1 - support) * expit(-_TRUST_SLOPE * log_gains / spread))
 
 
 def _covariance_of_shares(
@@ -170,8 +174,8 @@ def _sum_terms(covariance: Array, shares: Array, scales: Array, worth: float) ->
     return pull @ slopes, -pull @ scales
 
 
-def _growth_terms(composition: Array, start: Array) -> tuple[Array, Array]:
+def _growth_terms(composition: Array, start: Array, price: float) -> tuple[Array, Array]:
     """Newton terms of the cubed log growth of each type beyond the pooled fit."""
     growth = np.maximum(np.log(composition / start), 0)
-    cost = _GROWTH_COST * growth**2
-    return np.diag(2 * _GROWTH_COST * growth), composition * cost.sum() - cost
+    cost = price * growth**2
+    return np.diag(2 * price * growth), composition * cost.sum() - cost

@@ -19,10 +19,9 @@ from unstir.spatial.fit.evidence import Evidence
 from unstir.spatial.fit.model import SlideModel
 from unstir.spatial.fit.smoothing import Edges, pulled, released
 
-SELECTIONS = (0.0, 1 / 24, 1 / 12, 1 / 6, 1 / 3, 2 / 3)
+SELECTIONS = (1 / 24, 1 / 12, 1 / 6, 1 / 3, 2 / 3)
 SMOOTHINGS = (0.0, 2.0, 5.0, 12.0, 30.0, 80.0)
 TUNING_SPOTS = 384
-_SELECTION_ERRORS = 1.5  # too much selection costs more than too little
 
 
 class _Fold(NamedTuple):
@@ -112,18 +111,11 @@ def with_selection(model: SlideModel, strength: float) -> SlideModel:
     return replace(model, selection=strength or model.selection, selects=strength > 0)
 
 
-def tuned_selection(model: SlideModel, curve: pd.DataFrame) -> SlideModel:
-    """No selection is a different estimator, not the weakest one, so it has to win clearly."""
-    some = curve[curve["strength"] > 0]
-    if (some["loss"] <= _SELECTION_ERRORS * some["error"]).any():
-        return with_selection(model, _weakest_good(some, _SELECTION_ERRORS))
-    return replace(model, selection=float(some["strength"][some["loss"].idxmin()]), selects=False)
+def tuned_selection(curve: pd.DataFrame) -> float:
+    return float(curve["strength"][curve["loss"].idxmin()])
 
 
 def tuned_smoothing(curve: pd.DataFrame) -> float:
-    return _weakest_good(curve, 1) if curve["is_spatial"].any() else 0.0
-
-
-def _weakest_good(curve: pd.DataFrame, errors: float) -> float:
-    """The weakest strength that is within so many standard errors of the best."""
-    return float(curve["strength"][curve["loss"] <= errors * curve["error"]].iloc[0])
+    """The weakest strength that is within a standard error of the best."""
+    good = curve["strength"][curve["loss"] <= curve["error"]]
+    return float(good.iloc[0]) if curve["is_spatial"].any() else 0.0
