@@ -81,6 +81,9 @@ def deconvolve(
     ] = None,
     max_types: Annotated[int | None, typer.Option(help="The most types in one spot.")] = None,
     discover: Annotated[bool, typer.Option(help="Add types that the reference lacks.")] = False,
+    parts: Annotated[
+        int | None, typer.Option(help="Without a reference, how many to find. [default: chosen]")
+    ] = None,
     samples: Sheet = None,
     seed: Seed = 0,
     header: Header = None,
@@ -112,6 +115,7 @@ def deconvolve(
         "smoothing": smoothing,
         "max_types": max_types,
         "discover": discover,
+        "parts": parts,
         "seed": seed,
     }
     arguments: dict[str, Any] = {**files, **named, **settings}

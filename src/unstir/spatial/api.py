@@ -56,6 +56,7 @@ def deconvolve(
     smoothing: float | None = None,
     max_types: int | None = None,
     discover: bool = False,
+    parts: int | None = None,
     seed: int = 0,
     key_added: str = "proportions",
     **table: Unpack[TableOptions],
@@ -100,6 +101,8 @@ def deconvolve(
         The most types in a spot; 2 is RCTD's doublet mode.
     discover
         Add types that the slide has and the reference lacks.
+    parts
+        Without a reference, the number of parts; by default it is chosen.
     seed
         Picks the samples of spots and cells.
     key_added
@@ -111,7 +114,11 @@ def deconvolve(
     -------
     Deconvolution
     """
-    settings = Settings(gene_list(genes), platform, selection, smoothing, max_types, seed, discover)
+    settings = Settings(
+        gene_list(genes), platform, selection, smoothing, max_types, seed, discover, parts
+    )
+    if parts is not None and reference is not None:
+        raise InputError("A reference sets the number of types; leave out --parts (parts=).")
     options = sdeper_options(method, sdeper, settings, reference, (reference_batch, type_groups))
     with use_threads():
         with stage("read"):

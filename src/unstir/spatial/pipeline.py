@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from unstir.engine.arrays import Array, Matrix
 from unstir.engine.parallel.blocks import meanwhile
 from unstir.errors import InputError
 from unstir.spatial.cvae.correction import learn_translation
@@ -13,10 +14,11 @@ from unstir.spatial.data.settings import Settings
 from unstir.spatial.data.spots import Spots
 from unstir.spatial.discovery.missing_types import add_missing_types, warn_of_missing_type
 from unstir.spatial.fit.learning import learn_model
-from unstir.spatial.fit.model import joined
+from unstir.spatial.fit.model import SpotFits, joined
 from unstir.spatial.fit.panel import Panel, sample_spots
-from unstir.spatial.fit.platform import Gains, estimate_gains
+from unstir.spatial.fit.platform import Gains, estimate_gains, platform_spread
 from unstir.spatial.fit.smoothing import edges_of, released, smooth
+from unstir.spatial.fit.trust import check_reference
 from unstir.spatial.fit.tuning import (
     TUNING_SPOTS,
     HeldOutGenes,
@@ -25,7 +27,7 @@ from unstir.spatial.fit.tuning import (
     with_selection,
 )
 from unstir.spatial.result import Deconvolution
-from unstir.spatial.tabulation import tabulate
+from unstir.spatial.tabulation import marker_genes, tabulate
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +38,12 @@ def run_pipeline(spots: Spots, panel: Panel, settings: Settings) -> Deconvolutio
     gains = Gains(np.ones(len(panel.names)), 0.0)
     if settings.platform != "none" and panel.has_reference:
         gains = estimate_gains(sample, panel.reference, panel.directions)
+    unexplained = None
+    if panel.has_reference:
+        spread = gains.spread or platform_spread(sample.sum(axis=0), panel.reference)
+        unexplained = check_reference(
+            sample, panel.reference, panel.directions, spread, panel.source
+        )
     translation, diagnostics = None, None
     if settings.platform == "cvae":
         translation = learn_translation(panel, sample, gains, settings.seed)
@@ -47,7 +55,7 @@ def run_pipeline(spots: Spots, panel: Panel, settings: Settings) -> Deconvolutio
         log.info("Without a reference all parts are discovered, so --discover adds nothing.")
     model = learn_model(sample, panel.reference, gains, panel.directions)
     if panel.has_reference and not settings.discover:
-        warn_of_missing_type(model, sample, panel, settings.platform != "none")
+        warn_of_missing_type(model, sample, panel, settings.platform != "none", unexplained)
 
     held_out, tuning = HeldOutGenes(model, sample[:TUNING_SPOTS]), {}
     if settings.selection is None:
@@ -61,9 +69,14 @@ def run_pipeline(spots: Spots, panel: Panel, settings: Settings) -> Deconvolutio
     # The guess has seen all genes, so the held-out fits do without it.
     final = translation.guiding(model) if translation else model
     basis = panel.totals, model.profiles
-    fits = joined(
-        panel.slide.map(lambda *block: final.fit(view.dense(*block)), "Fitting spots", basis)
-    )
+    markers = marker_genes(panel)
+
+    def fit_block(rows: slice, block: Matrix) -> tuple[SpotFits, Array]:
+        counts = view.dense(rows, block)
+        return final.fit(counts), counts @ markers
+
+    blocks = panel.slide.map(fit_block, "Fitting spots", basis)
+    fits, marked = joined([fit for fit, _ in blocks]), np.concatenate([x for _, x in blocks])
     graph = among(neighbours(), fits.counts > 0)
     converged = bool(fits.converged.all())
     if graph is not None:
@@ -91,4 +104,6 @@ def run_pipeline(spots: Spots, panel: Panel, settings: Settings) -> Deconvolutio
         "converged": converged,
         "seed": settings.seed,
     }
-    return replace(tabulate(spots, panel, model, fits, tuning, chosen), cvae=diagnostics)
+    return replace(
+        tabulate(spots, panel, model, fits, sample, marked, tuning, chosen), cvae=diagnostics
+    )

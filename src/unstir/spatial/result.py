@@ -19,7 +19,15 @@ if TYPE_CHECKING:
     from unstir.report.page import Page
 
 # The fields that are tables of spots x types, or None.
-_TABLES = ("proportions", "lower", "upper", "presence_probability", "rna_shares", "cell_counts")
+_TABLES = (
+    "proportions",
+    "lower",
+    "upper",
+    "presence_probability",
+    "rna_shares",
+    "marker_shares",
+    "cell_counts",
+)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -36,10 +44,12 @@ class Deconvolution(Result):
         This and the interval are None with `method="sdeper"`, whose zeros are exact.
     rna_shares : spots x types
         Shares of the spot's RNA.
-    spots : spots x (counts, depth_effect, misfit, dominant_type, and section if several)
+    spots : spots x (counts, depth_effect, misfit, dominant_type, call, second_type, and section)
+    marker_shares : spots x types
+        The share of the spot's counts that is in the type's markers, as observed.
     profiles : types x genes
         As corrected for the slide's platform; each row sums to 1.
-    types : types x (reference_cells, cell_size, mean_proportion, markers)
+    types : types x (reference_cells, cell_size, mean_proportion, markers, group, doubts)
     tuning
         The held-out loss of each strength that was tried.
     chosen
@@ -71,6 +81,7 @@ class Deconvolution(Result):
     cell_counts: pd.DataFrame | None = None
     cvae: CvaeDiagnostics | None = None
     samples: Samples = field(default_factory=samples_in)
+    marker_shares: pd.DataFrame | None = None
 
     def __repr__(self) -> str:
         return "Deconvolution({:,} spots, {} types)".format(*self.proportions.shape)
@@ -93,6 +104,13 @@ class Deconvolution(Result):
         called = (is_main | (np.asarray(chance) >= 0.5)).astype(np.float32)
         called[np.isnan(shares)] = np.nan
         return pd.DataFrame(called, *self.proportions.axes, copy=False)
+
+    @property
+    def group_proportions(self) -> pd.DataFrame:
+        """Spots x groups: the proportions of each `types["group"]`, added up."""
+        groups = self.types.get("group", self.types.index).astype(str)
+        members = pd.get_dummies(pd.Series(groups, self.types.index), dtype=np.float32)
+        return self.proportions @ members
 
     def tables(self) -> dict[str, pd.DataFrame]:
         """All tables of spots x types, by name."""

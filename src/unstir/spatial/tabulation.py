@@ -11,12 +11,26 @@ from unstir.engine.parallel.blocks import map_blocks
 from unstir.engine.row_solver.rows import proportions_of
 from unstir.spatial.data.genes import top_markers
 from unstir.spatial.data.spots import Spots
-from unstir.spatial.fit.intervals import share_intervals
+from unstir.spatial.fit.intervals import share_intervals, spot_calls
 from unstir.spatial.fit.model import SlideModel, SpotFits
 from unstir.spatial.fit.panel import Panel
+from unstir.spatial.fit.trust import doubts, learnt_groups
 from unstir.spatial.result import Deconvolution
 
 log = logging.getLogger(__name__)
+
+_MARKERS = 6
+
+
+def _markers(panel: Panel) -> list[pd.Index]:
+    """The reference's own, so that they are a check on the fit and no echo of it."""
+    reference = panel.reference
+    return top_markers(pd.DataFrame(reference.profiles, reference.types, panel.names), _MARKERS)
+
+
+def marker_genes(panel: Panel) -> Array:
+    """(n_genes, n_types): 1 for each type's markers."""
+    return np.array([panel.names.isin(genes) for genes in _markers(panel)], np.float32).T
 
 
 def tabulate(
@@ -24,9 +38,12 @@ def tabulate(
     panel: Panel,
     model: SlideModel,
     fits: SpotFits,
+    sample: Array,
+    marked: Array,
     tuning: dict[str, pd.DataFrame],
     chosen: dict[str, Any],
 ) -> Deconvolution:
+    """`marked` holds each spot's counts in each type's markers."""
     names, types, empty = spots.names, panel.reference.types, fits.counts == 0
     if empty.any():
         log.warning(
@@ -34,14 +51,16 @@ def tabulate(
         )
     if not chosen["converged"]:
         log.warning("The fit stopped at its limit of steps before all spots had settled.")
-    values = np.empty((5, *fits.mean.shape), np.float32)
+    values = np.empty((6, *fits.mean.shape), np.float32)
+    effect = min(chosen["platform_spread"], 1)
 
     def convert(rows: slice) -> None:
         shares, variance = _of_cells(fits.mean[rows], fits.variance[rows], model.cell_sizes)
         expected = model.cells_expected(fits.counts[rows])[:, None]
-        bounds = share_intervals(shares, variance, fits.presence[rows], expected, chosen["sigma"])
+        bounds = share_intervals(shares, variance, expected, model.average, chosen["sigma"], effect)
         rna = proportions_of(fits.mean[rows] / panel.share_used)
-        values[:, rows] = shares, *bounds, fits.presence[rows], rna
+        observed = marked[rows] / np.maximum(fits.counts[rows], 1)[:, None]
+        values[:, rows] = shares, *bounds, fits.presence[rows], rna, observed
 
     map_blocks(convert, len(names), 4096)
     dominant = pd.Categorical.from_codes(np.where(empty, -1, values[0].argmax(axis=1)), types)
@@ -52,19 +71,23 @@ def tabulate(
         "counts": fits.counts.astype(np.int64),
         **{name: np.where(empty, np.nan, x).astype(np.float32) for name, x in quality.items()},
         "dominant_type": dominant,
+        **spot_calls(values[0], fits.presence, fits.misfit, types),
     }
     if spots.sections is not None:
         about_spots["section"] = pd.Categorical(spots.sections)
     profiles = pd.DataFrame(model.profiles, types, panel.names)
+    groups = learnt_groups(panel.reference, model.typical_depth, effect)
     about_types = {
         "reference_cells": np.where(
             np.isfinite(panel.reference.n_cells), panel.reference.n_cells, np.nan
         ),
         "cell_size": model.cell_sizes / np.median(model.cell_sizes),
         "mean_proportion": values[0][~empty].mean(axis=0, dtype=float),
-        "markers": [", ".join(genes) for genes in top_markers(profiles, 6)],
+        "markers": [", ".join(genes) for genes in _markers(panel)],
+        "group": groups if panel.groups is None else [panel.groups.get(x, x) for x in types],
+        "doubts": doubts(sample, panel.reference, model.average, groups),
     }
-    lower, upper, presence, rna_shares = others
+    lower, upper, presence, rna_shares, marker_shares = others
     return Deconvolution(
         proportions,
         lower,
@@ -78,6 +101,7 @@ def tabulate(
         chosen | {"has_reference": panel.has_reference},
         spots.coordinates,
         spots.sections,
+        marker_shares=marker_shares,
     )
 
 

@@ -15,8 +15,8 @@ from unstir.spatial.data.outliers import without_giants, without_spikes
 log = logging.getLogger(__name__)
 
 MOST_TYPES = 300
-_SAMPLED_CELLS = 2000
-_DIRECTIONS = 8
+_SAMPLED_CELLS = 2000  # enough for the leading directions
+_DIRECTIONS = 8  # each costs as much time in every spot as a type
 
 
 @dataclass(frozen=True)

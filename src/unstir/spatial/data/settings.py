@@ -8,6 +8,7 @@ from unstir.errors import InputError, require_extra
 
 PLATFORMS = ("auto", "cvae", "none")
 STRONGEST_SMOOTHING = 1e4
+MOST_PARTS = 100
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Settings:
     max_types: int | None = None
     seed: int = 0
     discover: bool = False
+    parts: int | None = None
 
     def __post_init__(self) -> None:
         if self.platform not in PLATFORMS:
@@ -31,10 +33,11 @@ class Settings:
             "selection": (0, 1),
             "smoothing": (0, STRONGEST_SMOOTHING),
             "max_types": (1, 300),
+            "parts": (2, MOST_PARTS),
             "seed": (0, 2**63),
         }
         for name, (low, high) in limits.items():
-            value, is_whole = getattr(self, name), name in ("max_types", "seed")
+            value, is_whole = getattr(self, name), name in ("max_types", "parts", "seed")
             if value is None and name != "seed":
                 continue
             if (

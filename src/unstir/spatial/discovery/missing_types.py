@@ -24,16 +24,17 @@ from unstir.spatial.fit.platform import Gains, estimate_gains
 log = logging.getLogger(__name__)
 
 _FEWEST_SPOTS = 20
-_TRIED = 5
+_TRIED = 5  # three types, and two to show what mere variation earns
 _LEAST_GAIN = 1.25  # times what noise would earn
 _GAIN_BY_PLATFORM = 0.4  # it shifts the states of a type apart, at full effect
-_LEAST_MERIT = 0.03
+_LEAST_MERIT = 0.03  # below it, a type is too rare or too faint to name
 _STANDS_OUT = 3  # times the merit of mere variation within types
-_CLEAR_GAP = 5
+_CLEAR_GAP = 5  # from the third merit to the fourth, for the third to be a type
 _TYPE_SHIFT = 0.6  # a platform shifts single types by up to this fraction of its gains' spread
 _CELL_VARIANCE = 0.5  # of a gene's log level between cells of one type
 _ROUGH_PROFILE = 0.3  # sampling error that leaves a pattern in the residuals
 _WORTH_A_WARNING = 1.32  # times the third pattern
+_COMMON = 0.05  # a share from which a type's errors show in the residuals
 _SPOTS_FOR_WARNING = 384
 
 
@@ -66,6 +67,7 @@ def add_missing_types(panel: Panel, sample: Array, given: Gains, seed: int) -> t
     last = steps[types[-1]]  # later components would split the types
     factors = gains.factors * last.gains
     panel = _with_unknown(panel, last.profiles[n_known + types], factors)
+    # The genes' weights knew nothing of the new types' markers.
     return panel, Gains(factors, given.spread)
 
 
@@ -119,15 +121,29 @@ def _distances(known: Array, new: Array, overall: Array) -> Array:
 
 
 def warn_of_missing_type(
-    model: SlideModel, sample: Array, panel: Panel, is_corrected: bool
+    model: SlideModel, sample: Array, panel: Panel, is_corrected: bool, pattern: Array | None
 ) -> None:
-    """Warn if one pattern in the residuals stands far above the others.
+    """`pattern` is one that the reference cannot explain; else one is sought in the residuals."""
+    if pattern is None and (pattern := _outstanding_pattern(model, sample, panel)) is None:
+        return
+    is_rough = (_sampling_error(panel.reference) > _ROUGH_PROFILE) & (model.average > _COMMON)
+    advice = "The reference may lack a cell type; run with --discover to add it."
+    if not is_corrected:
+        advice = "The platforms may differ; leave out --platform none."
+    elif is_rough.any():
+        advice += f" Or it has too few cells of {listing(panel.reference.types[is_rough])}."
+    genes = listing(panel.names[np.argsort(-np.abs(pattern))[:4]])
+    log.warning("%s vary together in a way that no type explains. %s", genes, advice)
+
+
+def _outstanding_pattern(model: SlideModel, sample: Array, panel: Panel) -> Array | None:
+    """One in the fit's residuals that stands far above the others.
 
     Genes that vary by themselves, and patterns that the reference's cells show too, do not count.
     """
     few = sample[:_SPOTS_FOR_WARNING]
     if min(few.shape) < _FEWEST_SPOTS + len(model.profiles) + len(panel.directions):
-        return
+        return None
     weights = model.first_fit(few).proportions
     residuals = np.clip(pearson_residuals(few, weights, model.profiles), -5, 5)
     variances = np.square(residuals).mean(axis=0)
@@ -139,13 +155,4 @@ def warn_of_missing_type(
     usual /= spread * np.sqrt(1 + DISPERSION * few.sum(axis=1).mean() * overall)
     usual = np.linalg.qr(usual.T)[0].astype(np.float32)
     lengths, directions = leading_directions(residuals - residuals @ usual @ usual.T, 3)
-    if lengths[0] <= _WORTH_A_WARNING * lengths[2]:
-        return
-    is_rough = (_sampling_error(panel.reference) > _ROUGH_PROFILE) & (model.average > 0.05)
-    advice = "The reference may lack a cell type; run with --discover to add it."
-    if not is_corrected:
-        advice = "The platforms may differ; leave out --platform none."
-    elif is_rough.any():
-        advice += f" Or it has too few cells of {listing(panel.reference.types[is_rough])}."
-    genes = listing(panel.names[np.argsort(-np.abs(directions[0]))[:4]])
-    log.warning("%s vary together in a way that no type explains. %s", genes, advice)
+    return directions[0] if lengths[0] > _WORTH_A_WARNING * lengths[2] else None

@@ -128,7 +128,7 @@ def fit_known_types(
         groups = map_items(with_states, range(len(groups)))
     members = np.repeat(np.eye(len(groups)), list(map(len, groups)), axis=1)
     # A profile is in doubt by the platform's effect, and by the fewness of its cells.
-    doubt = gains.effect ** 2 + 2 / reference.n_cells + 1e-6
+    doubt = gains.effect**2 + 2 / reference.n_cells + 1e-6
     hold = 1 / (_FREEDOM * len(groups) * doubt[:, None])
     model = OpenModel(
         sample, seen(np.vstack(groups)), members, hold, overall, np.ones(len(overall))

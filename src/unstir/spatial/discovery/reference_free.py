@@ -16,7 +16,7 @@ from unstir.spatial.fit.panel import Panel, enough, sample_spots, usable_genes
 
 log = logging.getLogger(__name__)
 
-_GENES = 600
+_GENES = 600  # more slow the search for the rank, and add mostly noise
 _MOST_PARTS = 20
 
 
@@ -27,7 +27,12 @@ def panel_from_slide(slide: Counts, settings: Settings) -> Panel:
     if settings.genes is None:
         kept = variable_genes(sample, _GENES)
         genes, sample = genes[kept], sample[:, kept]
+    if settings.parts and settings.parts > min(sample.shape):
+        raise InputError(
+            f"{slide.source} has too few spots or genes for {settings.parts} parts; ask for fewer."
+        )
     model = BestRankNMF(
+        n_components=settings.parts,
         max_components=_MOST_PARTS,
         family="negative_binomial",
         component_penalty="noise",

@@ -67,7 +67,11 @@ def _factors(total: Array, counted: Array, sums: Array, n_cells: Array) -> Array
     """For each gene, from a batch to those before it, by the types that both have."""
     shared = (counted > 0) & (n_cells > 0)
     if not shared.any():
-        return total.sum() / counted.sum() * n_cells.sum() / sums.sum() if total.any() and sums.any() else 1.0
+        return (
+            total.sum() / counted.sum() * n_cells.sum() / sums.sum()
+            if total.any() and sums.any()
+            else 1.0
+        )
     weights = 1 / (1 / counted[shared] + 1 / n_cells[shared])
     theirs = weights / counted[shared] @ total[shared]
     own = weights / n_cells[shared] @ sums[shared]

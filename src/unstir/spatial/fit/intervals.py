@@ -1,44 +1,53 @@
-"""Credible intervals for shares of cells."""
+"""Intervals for shares of cells, and a call for each spot."""
 
 import numpy as np
-from scipy import special
+import pandas as pd
 
 from unstir.engine.arrays import Array
 from unstir.spatial.fit.model import CELL_SIZE_SPREAD
 
-LEVEL = 0.9
-_SIGMA_OF_CELLS = 0.2  # a slide that fits its profiles has this much, as its cells vary
-_MOST_SIGMA = 0.6
+_SQUARED_Z = 1.645**2  # of a 90% interval
+# Set for the least interval score on real slides, at a coverage of 87% of the types present.
+_MISFIT_WIDENING, _MOST_WIDENING = 150, 22  # of the posterior's variance, by sigma squared
+_PROFILE_ERROR = 0.12  # a spot's own types trade shares, by platform effect and by sigma squared
+_OVERLOOKED = 0.06  # a common type may hide in any spot, at full effect
+
+_CALLS = ("one type", "two types", "more types", "rejected")
+_A_CELL = 0.2  # the least share of one cell of two, as cells differ in size
+_SURE = 0.75  # that the main type is there
+_WORST_MISFIT = 3.0
 
 
 def share_intervals(
-    shares: Array, variance: Array, presence: Array, cells: Array, sigma: float
+    shares: Array, variance: Array, cells: Array, average: Array, sigma: float, effect: float
 ) -> tuple[Array, Array]:
-    """Intervals for a share that is zero, or else logit-normal with matching moments.
+    """90% intervals, cut off at 0 and 1.
 
-    `variance` is that of the measurement. To it comes the spread in size of the few `cells` in a
-    spot, because of which even an exact share of the RNA leaves the share of cells open.
-    A high `sigma` shows that the profiles are off, an error that more counts do not average out.
+    The posterior's `variance` takes the profiles as exact. A high `sigma` and a platform `effect`
+    show that they are not, and more counts do not average that out. Nor does even an exact share
+    of the RNA settle the share of a few `cells`. `average` is the slide's composition.
     """
-    doubt = 4 * max(min(sigma, _MOST_SIGMA) ** 2 - _SIGMA_OF_CELLS**2, 0)
-    presence = np.clip(presence, np.maximum(shares, 1e-6), 1)
-    if_present = np.clip(shares / presence, 1e-4, 1 - 1e-3)
-    from_absence = presence * (1 - presence) * if_present**2
-    binomial = if_present * (1 - if_present)
-    spread = (
-        np.maximum(variance - from_absence, 0) / presence + binomial * CELL_SIZE_SPREAD**2 / cells
-    )
-    log_odds_sd = np.sqrt(np.log1p(spread / binomial**2) + doubt)
-    centre = special.logit(if_present) + (if_present - 0.5) * log_odds_sd**2
+    widening = np.clip(_MISFIT_WIDENING * sigma**2, _SQUARED_Z, _MOST_WIDENING)
+    by_share = _PROFILE_ERROR * (effect + sigma**2) + CELL_SIZE_SPREAD**2 / cells
+    squared = widening * variance + by_share * shares * np.maximum(1 - shares, 0)
+    overlooked = _OVERLOOKED * effect * average * np.maximum(1 - shares, 0)
+    lower, upper = shares - np.sqrt(squared), shares + np.sqrt(squared + overlooked)
+    return lower.clip(0, 1), upper.clip(0, 1)
 
-    def quantile(level: Array | float) -> Array:
-        within = np.clip(1 - (1 - level) / presence, 0, 1)
-        return np.asarray(special.expit(centre + (log_odds_sd + 1e-6) * special.ndtri(within)))
 
-    tail = (1 - LEVEL) / 2
-    # Nothing lies below zero, so the whole miss may lie above, as far as absence can be trusted.
-    above = np.where(1 - presence >= tail, max(2 * tail / (1 + 4 * doubt), tail), tail)
-    lower, upper = quantile(tail), quantile(1 - above)
-    alone = presence.sum(axis=1, keepdims=True) - presence < 1  # the others may all be absent
-    upper = np.where(alone & (upper > 0.9), 1, upper)
-    return np.minimum(lower, shares), np.maximum(upper, shares)
+def spot_calls(
+    shares: Array, presence: Array, misfit: Array, types: pd.Index
+) -> dict[str, pd.Categorical]:
+    """Each spot's `call`, and its `second_type` if it has two. Empty spots have NaN `shares`."""
+    spots, empty = np.arange(len(shares)), np.isnan(shares[:, 0])
+    first = shares.argmax(axis=1)
+    rest = np.where(np.arange(len(types)) == first[:, None], -1, shares)
+    second = rest.argmax(axis=1)
+    top, next_best = shares[spots, first], shares[spots, second]
+    has_second = (next_best >= _A_CELL) & (presence[spots, second] >= 0.5)
+    is_rejected = (presence[spots, first] < _SURE) | (misfit > _WORST_MISFIT)
+    call = np.select([empty, is_rejected, 1 - top - next_best >= _A_CELL], [-1, 3, 2], has_second)
+    return {
+        "call": pd.Categorical.from_codes(call, pd.Index(_CALLS)),
+        "second_type": pd.Categorical.from_codes(np.where(call == 1, second, -1), types),
+    }

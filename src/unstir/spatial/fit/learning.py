@@ -55,7 +55,9 @@ def learn_model(sample: Array, reference: TypeMeans, gains: Gains, directions: A
     model = _with_composition(model, sample, model.first_fit(sample).proportions, seen.sum(axis=1))
     # A type that never varies is absent, unless it fills the slide.
     absence = lack_of_support(sample, reference) * (1 - model.average)
-    return replace(model, frequencies=proportions_of(model.frequencies * (1 - absence) ** _ABSENCE_POWER))
+    return replace(
+        model, frequencies=proportions_of(model.frequencies * (1 - absence) ** _ABSENCE_POWER)
+    )
 
 
 def overall_profile(sample: Array) -> Array:

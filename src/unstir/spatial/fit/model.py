@@ -13,10 +13,10 @@ from unstir.engine.row_solver.rows import BestSubset, RowFit, proportions_of, so
 from unstir.spatial.fit.evidence import Evidence, evidence_of
 
 MOST_CELLS = 32  # with more, the prior is as good as continuous
-CELL_SIZE_SPREAD = 0.45
-_CLUSTERING = 1.0
+CELL_SIZE_SPREAD = 0.45  # the coefficient of variation of counts in cells of one type
+_CLUSTERING = 1.0  # a geometric number of cells, as those of one type lie together
 _FIRST_FIT_SHARE = 0.2  # the two estimates err differently, so a blend beats either
-_BLUR = 0.015
+_BLUR = 0.015  # the error in a share that no depth removes
 _ROUGH = 0.3  # tolerance of a fit that only sets the genes' weights
 
 

@@ -32,9 +32,9 @@ from unstir.spatial.fit.batches import pooled_batches
 log = logging.getLogger(__name__)
 
 MOST_VALUES = 1_000_000_000  # of any table of results
-_SAMPLED_COUNTS = 1_000_000
+_SAMPLED_COUNTS = 1_000_000  # some hundreds a gene, which settle its gain
 _SAMPLED_SPOTS = (1024, 4096)
-_GENES_FOR_DISCOVERY = 500
+_GENES_FOR_DISCOVERY = 500  # the most variable; a third as many as the known types have
 
 
 class Panel(NamedTuple):
@@ -48,6 +48,8 @@ class Panel(NamedTuple):
     n_shared: int
     has_reference: bool = True
     cells: tuple[Counts, Array] | None = None  # of the reference, and each one's type
+    groups: dict[str, str] | None = None  # of the types, if given
+    source: str = ""  # of the reference
 
     @property
     def names(self) -> pd.Index:
@@ -110,7 +112,16 @@ def choose_panel(slide: Counts, given: Reference, settings: Settings) -> Panel:
         directions = variation_within_types(some, their_types, reference)
     share_used = everything.profiles[:, genes].sum(axis=1)
     return Panel(
-        slide.on(genes), totals[genes], reference, directions, share_used, len(totals), True, cells
+        slide.on(genes),
+        totals[genes],
+        reference,
+        directions,
+        share_used,
+        len(totals),
+        True,
+        cells,
+        given.groups,
+        given.counts.source,
     )
 
 

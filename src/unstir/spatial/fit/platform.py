@@ -166,7 +166,9 @@ def _covariance_of_shares(
     return np.asarray((vectors * np.maximum(values, 0)) @ vectors.T)
 
 
-def _sum_terms(covariance: Array, shares: Array, scales: Array, worth: float) -> tuple[Array, Array]:
+def _sum_terms(
+    covariance: Array, shares: Array, scales: Array, worth: float
+) -> tuple[Array, Array]:
     """Newton terms of the log variance of a spot's summed shares, once they are rescaled."""
     scales = scales / (shares @ scales)
     slopes = np.diag(scales) - np.outer(scales, scales * shares)

@@ -21,7 +21,7 @@ from unstir.spatial.fit.smoothing import Edges, pulled, released
 
 SELECTIONS = (1 / 24, 1 / 12, 1 / 6, 1 / 3, 2 / 3)
 SMOOTHINGS = (0.0, 2.0, 5.0, 12.0, 30.0, 80.0)
-TUNING_SPOTS = 384
+TUNING_SPOTS = 384  # enough to tell neighbouring strengths apart
 
 
 class _Fold(NamedTuple):

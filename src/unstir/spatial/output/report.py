@@ -29,6 +29,7 @@ def deconvolution_page(result: Deconvolution, slide_name: str) -> Page:
             f"{n_spots:,} spots and {n_types} parts, {genes} genes. With no reference, a part is "
             "a pattern of expression, which may be one cell type or several that occur together.",
         )
+    _add_doubts(page, result)
     if plots.has_map(result):
         _add_maps(page, result)
     _add_types(page, result)
@@ -37,6 +38,22 @@ def deconvolution_page(result: Deconvolution, slide_name: str) -> Page:
     if result.cvae is not None:
         _add_cvae(page, result)
     return page
+
+
+def _add_doubts(page: Page, result: Deconvolution) -> None:
+    if "doubts" not in result.types or (doubted := result.types.query("doubts != ''")).empty:
+        return
+    page.section(
+        "Types to distrust",
+        "Where types are hard to tell apart, their sum is surer than each. A type whose markers "
+        "do not vary together may be absent, or the same in every spot.",
+    )
+    share = (100 * doubted["mean_proportion"]).round(1)
+    page.table(
+        doubted[[]]
+        .assign(**{"Mean share (%)": share, "Why": doubted["doubts"]})
+        .rename_axis("Type")
+    )
 
 
 def _add_maps(page: Page, result: Deconvolution) -> None:
@@ -49,29 +66,35 @@ def _add_maps(page: Page, result: Deconvolution) -> None:
     page.figure(figure, "Map of the dominant type")
 
     shown = result.types["mean_proportion"].nlargest(_MOST_MAPS).index.sort_values()
+    is_paired = result.marker_shares is not None
     page.section(
         "Each type",
         "Dark is absent; yellow is the top of the range in the title."
+        + " Beside each type are its markers as observed; the two maps should agree." * is_paired
         + f" These are the {_MOST_MAPS} most abundant types." * (n_types > _MOST_MAPS),
     )
     columns = 3 if n_types in (3, 5, 6, 9) or aspect < 0.6 else 4 if n_types <= 24 else 5
-    width = 12 / columns
+    columns = (4 if n_types <= 8 or aspect < 0.6 else 6) if is_paired else columns
+    width, n_maps = 12 / columns, len(shown) * (1 + is_paired)
     # Fixed margins: a layout engine would take longer than the whole fit.
-    figure, axes = panels(len(shown), columns, (width, width * aspect + 0.5), layout=None)
+    figure, axes = panels(n_maps, columns, (width, width * aspect + 0.5), layout=None)
     top = 1 - 0.45 / figure.get_figheight()
     figure.subplots_adjust(0.005, 0.005, 0.995, top, 0.04, 0.55 / (width * aspect))
-    for ax, name in zip(axes, shown, strict=True):
-        plots.proportion(result, name, ax, colorbar=False)
+    free = iter(axes)
+    for name in shown:
+        plots.proportion(result, name, next(free), colorbar=False)
+        if is_paired:
+            plots.observed_markers(result, name, next(free))
     page.figure(figure, "A map of each type's proportion", dpi=90)
 
 
 def _add_types(page: Page, result: Deconvolution) -> None:
     page.section(
         "Types and markers",
-        "Cell size is the counts in a cell of the type, relative to the median type. Markers are "
-        "from the profiles as corrected for this slide; check that they are the ones you expect.",
+        "Cell size is the counts in a cell of the type, relative to the median type. Check "
+        "that the markers are the ones you expect.",
     )
-    table = result.types.assign(
+    table = result.types.drop(columns=["group", "doubts"], errors="ignore").assign(
         reference_cells=result.types["reference_cells"].astype("Int64"),
         cell_size=result.types["cell_size"].round(2),
         mean_proportion=(100 * result.types["mean_proportion"]).round(1),
@@ -104,8 +127,8 @@ def _add_tuning(page: Page, result: Deconvolution) -> None:
         "SDePER's estimator: selection is its lambda_r, and smoothing its lambda_g. Unless it was "
         "given, each is the strength that predicts held-out genes best."
         if result.is_sdeper
-        else "Unless it was given, each strength is the weakest that predicts held-out genes "
-        "within the noise of the best. Smoothing is off unless neighbours predict a spot better "
+        else "Unless it was given, selection is the strength that predicts held-out genes best, "
+        "and smoothing the weakest within its noise, or off unless neighbours predict a spot better "
         "than the slide's average does.",
     )
     chosen = result.chosen

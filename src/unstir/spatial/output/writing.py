@@ -30,6 +30,8 @@ def writers(result: Deconvolution) -> dict[str, Writer]:
         for name, table in by_type.items()
         if name in _AS_CSV or table.size <= _MOST_VALUES_AS_CSV
     }
+    if "group" in result.types and result.types["group"].duplicated().any():
+        files["group_proportions.csv"] = partial(_write_shares, result.group_proportions)
     others = {"spots": result.spots, "profiles": result.profiles, "types": result.types}
     files |= {f"{name}.csv": table_writer(table) for name, table in others.items()}
     files["deconvolution.h5ad"] = lambda path: write_h5ad(_as_anndata(result, by_type), path)

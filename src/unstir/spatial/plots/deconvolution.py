@@ -68,6 +68,19 @@ def proportion(
     return ax
 
 
+@also_stored
+def observed_markers(result: Deconvolution, cell_type: str, ax: Axes | None = None) -> Axes:
+    """Map the share of each spot's counts that is in one type's markers."""
+    if result.marker_shares is None or cell_type not in result.marker_shares:
+        raise InputError(f"This result holds no observed markers of {cell_type!r}.")
+    ax, values = axes_or_new(ax), result.marker_shares[cell_type].to_numpy()
+    top = max(float(np.nanquantile(values, 0.995)), 1e-3)
+    spot_map(result).draw(ax, values, cmap="magma", vmin=0, vmax=top)
+    genes = plain(str(result.types.loc[cell_type, "markers"]), 26)
+    ax.set_title(f"{genes}\n0 to {top:.1%} of counts", fontsize=9, y=1)
+    return ax
+
+
 def categories(where: SpotMap, values: pd.Series, ax: Axes | None = None) -> Axes:
     """Map a categorical column. Past the colours that can be told apart, the rarest are grey."""
     ax, counts = axes_or_new(ax, (7, 4.5)), values.value_counts(sort=False)
