@@ -64,13 +64,13 @@ def test_a_state_that_the_reference_shows_is_no_missing_type(caplog):
     assert "--discover" not in caplog.text
 
 
-def test_a_type_with_few_reference_cells_is_not_replaced(caplog):
+def test_a_type_with_few_reference_cells_is_not_replaced():
     slide, reference = simulate(500, seed=11)
     few = reference[(reference.obs["cell_type"] != "Astrocyte") | (np.arange(600) % 100 < 3)]
     for kept in (few, reference[::20]):
         assert deconvolve(slide, kept, "cell_type", discover=True).proportions.shape[1] == 6
-    deconvolve(slide, few, "cell_type")
-    assert "too few cells of 'Astrocyte'" in caplog.text
+    doubts = deconvolve(slide, few, "cell_type").types["doubts"]
+    assert "only 3 reference cells" in doubts["Astrocyte"]
 
 
 def test_an_uncorrected_platform_is_no_missing_type(caplog):

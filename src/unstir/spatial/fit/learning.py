@@ -15,8 +15,9 @@ from unstir.spatial.fit.model import SlideModel
 from unstir.spatial.fit.platform import Gains
 
 SAMPLE_BLOCK = 128
-_ROUNDS = 2  # with many more, types drift toward their neighbours
+_ROUNDS = 3  # with many more, types drift toward their neighbours
 _FEW_COUNTS = 5
+_RELAXATION = 0.5  # a power of the genes' weights: weak genes earn trust as the profiles adapt
 _UPDATES = 3  # of the profiles in a round; they are cheap beside the fit of the spots
 _ADAPTATION = 2.5  # the slide's weight against the reference's, for an average type, at full effect
 _BACKGROUND = 0.15  # the share of counts that all types have in common, at full effect
@@ -49,7 +50,8 @@ def learn_model(sample: Array, reference: TypeMeans, gains: Gains, directions: A
         seen = seen * np.sqrt(ratio)
         anchor = with_background(proportions_of(seen), overall, gains)
         profiles = _adapted(model.profiles, sample, shares, anchor, gains.effect * _ADAPTATION)
-        model = replace(model, profiles=profiles)
+        weights = None if model.gene_weights is None else model.gene_weights**_RELAXATION
+        model = replace(model, profiles=profiles, gene_weights=weights)
     model = replace(model, directions=directions * np.sqrt(overall))
     model = replace(model, family=_most_likely_sigma(model, sample))
     model = _with_composition(model, sample, model.first_fit(sample).proportions, seen.sum(axis=1))

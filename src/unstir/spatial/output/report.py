@@ -128,8 +128,8 @@ def _add_tuning(page: Page, result: Deconvolution) -> None:
         "given, each is the strength that predicts held-out genes best."
         if result.is_sdeper
         else "Unless it was given, selection is the strength that predicts held-out genes best, "
-        "and smoothing the weakest within its noise, or off unless neighbours predict a spot better "
-        "than the slide's average does.",
+        "and smoothing the weakest within its noise, or off unless neighbours predict a spot "
+        "better than the slide's average does.",
     )
     chosen = result.chosen
     page.facts(
