@@ -70,7 +70,7 @@ def test_bins_of_one_or_two_cells_are_called():
     n_types, call = (truth > 0).sum(axis=1), result.spots["call"]
     assert (call[n_types == 1] == "one type").mean() > 0.85
     assert (call[n_types == 2] == "two types").mean() > 0.7
-    assert ((result.upper > 0.999) & (truth == 1)).sum(axis=None) > 0.85 * (n_types == 1).sum()
+    assert ((result.upper > 0.999) & (truth == 1)).to_numpy().sum() > 0.85 * (n_types == 1).sum()
 
 
 def test_the_number_of_parts_can_be_given(slide, reference):
