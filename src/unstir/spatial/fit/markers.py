@@ -14,7 +14,7 @@ from unstir.spatial.fit.evidence import variance_ratio
 
 _LEAD = (1.05, 30)  # no gene counts for nothing; past 30-fold, background decides
 _POWER = 2.5  # of the log lead, so that a 30-fold marker is worth fifty 2-fold ones
-_CONVINCING = 4.0  # a z-score
+_CONVINCING = 3.0  # a z-score
 _LEAST_SUPPORT = 0.1  # a rare type's markers have little chance to show support
 _ONE_WEAK_MARKER = 0.1  # so that a type without markers is not blamed for them
 _LARGEST_RESIDUAL = 5.0  # so that no few spots make a correlation
