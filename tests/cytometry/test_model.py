@@ -80,7 +80,8 @@ def test_the_summary_is_bounded_unbiased_and_keeps_rare_events():
     events = blobs(200_000)[0]
     events[:100] = events[:100] * 0.1 + [8, 8, -8]
     scaled = ScaledEvents(events, rng := np.random.default_rng(0))
-    points, weights = summarise(scaled, [], 5000, rng)
+    thinned = summarise(scaled, [], 15_000, rng).thinned(5000, rng)
+    points, weights = thinned.values, thinned.weights
     kept = scaled.scaling.restore(points[:, np.argsort(scaled.columns)])
     assert len(points) == 5000
     assert (kept[:, 2] < -6).sum() > 90
@@ -230,6 +231,7 @@ def test_a_model_of_format_version_1_opens_whole(tmp_path):
     assert model.recut(2).n_populations_ == 2
     model.save(tmp_path / "again.json")
     again, stored = (json.loads(file.read_text()) for file in (tmp_path / "again.json", STORED))
+    assert again["settings"].pop("n_fits") is None
     assert again["learned"].pop("pieces") is again["cleanup"] is None
     assert {key: again[key] for key in stored} == stored | {"version": 2}
 

@@ -31,7 +31,9 @@ def test_the_order_of_events_and_markers_changes_nothing(seed, summary_size):
     events, rng = overlapping_clouds(seed), np.random.default_rng(seed)
     rows, columns = map(rng.permutation, events.shape)
     shuffled = np.asfortranarray(events[rows][:, columns])
-    one, other = (PopulationModel(summary_size=summary_size).fit(x) for x in (events, shuffled))
+    one, other = (
+        PopulationModel(summary_size=summary_size, n_fits=3).fit(x) for x in (events, shuffled)
+    )
     assert (one.predict(events)[rows] == other.predict(shuffled)).all()
     np.testing.assert_allclose(one.means_.to_numpy()[:, columns], other.means_, atol=1e-12)
 
@@ -45,14 +47,14 @@ def test_the_order_of_files_and_of_their_channels_changes_nothing(tmp_path, monk
         turned = file.read()[:, ::-1], file.channels[::-1], file.keywords
         write_fcs(tmp_path / f"turned/{seed}.fcs", *turned)
     cohorts = [Cohort(tmp_path), Cohort(sorted(tmp_path.glob("turned/*"), reverse=True))]
-    one, other = (label_cohort(PopulationModel(40).fit(c), c).counts for c in cohorts)
+    one, other = (label_cohort(PopulationModel(40, n_fits=3).fit(c), c).counts for c in cohorts)
     pd.testing.assert_frame_equal(one, other[::-1])
 
 
 @pytest.mark.parametrize("seed", range(6))
 def test_a_saved_model_predicts_the_same(seed, tmp_path):
     events = overlapping_clouds(seed)
-    model = PopulationModel(random_state=seed).fit(events)
+    model = PopulationModel(random_state=seed, n_fits=3).fit(events)
     model.save(tmp_path / "model.json")
     probabilities = PopulationModel.load(tmp_path / "model.json").predict_proba(events)
     np.testing.assert_array_equal(probabilities, model.predict_proba(events))

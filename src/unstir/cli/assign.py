@@ -19,6 +19,7 @@ from unstir.cli.options import (
 )
 from unstir.cli.population_runs import (
     WRITES,
+    Batch,
     CellTypes,
     Cleanup,
     Controls,
@@ -40,6 +41,7 @@ def assign(
     output: Output,
     *,
     samples: Sheet = None,
+    batch: Batch = None,
     cleanup: Cleanup = True,
     gate: Gates = None,
     cell_types: CellTypes = None,
@@ -77,7 +79,7 @@ def assign(
         "populations": populations, "compensation": compensation, "write_fcs": write_fcs,
         "cleanup": cleanup, "gates": parse_gates(gate), "write_h5ad": write_h5ad,
         "header": header, "row_names": row_names, "skip_rows": skip_rows, "ignore": ignore,
-        "decimal": decimal,
+        "decimal": decimal, "batch": batch,
     }  # fmt: skip
     with running(
         "assign",

@@ -21,6 +21,7 @@ from unstir.cli.options import (
 )
 from unstir.cli.population_runs import (
     WRITES,
+    Batch,
     CellTypes,
     Cleanup,
     Controls,
@@ -56,6 +57,7 @@ def cluster(
         typer.Option(help="A table of channel, marker and role: type, state, viability or none."),
     ] = None,
     samples: Sheet = None,
+    batch: Batch = None,
     cleanup: Cleanup = True,
     gate: Gates = None,
     cell_types: CellTypes = None,
@@ -102,7 +104,7 @@ def cluster(
         "write_fcs": write_fcs, "seed": seed,
         "cleanup": cleanup, "gates": parse_gates(gate), "write_h5ad": write_h5ad,
         "header": header, "row_names": row_names, "skip_rows": skip_rows, "ignore": ignore,
-        "decimal": decimal,
+        "decimal": decimal, "batch": batch,
     }  # fmt: skip
     with running(
         "cluster",

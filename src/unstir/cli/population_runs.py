@@ -29,6 +29,10 @@ Controls = Annotated[
     Path | None,
     typer.Option(help="A folder of single-stain controls, to unmix or compensate the files by."),
 ]
+Batch = Annotated[
+    str | None,
+    typer.Option(metavar="COLUMN", help="The sheet's column of batches or instruments to align."),
+]
 Cleanup = Annotated[
     bool, typer.Option(help="Gate out debris, doublets, dead cells, beads and unstable flow.")
 ]

@@ -25,6 +25,7 @@ def analyse(
     model: PopulationModel | str | Path | None = None,
     panel: Any = None,
     samples: Sheet | None = None,
+    batch: str | None = None,
     cleanup: bool = True,
     gates: Mapping[str, float | None] | None = None,
     cell_types: Any = None,
@@ -60,6 +61,8 @@ def analyse(
         {"debris": 30_000, "dead": None}.
     samples
         A sample sheet, as a file or a data frame, whose first column names the files.
+    batch
+        The column of the sheet that tells batches or instruments apart, to align them.
     cell_types
         A table with a row per cell type, and hi, lo, dim or dc for each marker. A column
         `parent` nests them.
@@ -95,7 +98,13 @@ def analyse(
             raise InputError("Give either controls or a compensation, which they would replace.")
         with stage("controls"):
             compensation = control_spectra(controls)
-    reading: dict[str, Any] = {"samples": samples, "cleanup": cleanup, "gates": gates, **table}
+    reading: dict[str, Any] = {
+        "samples": samples,
+        "batch": batch,
+        "cleanup": cleanup,
+        "gates": gates,
+        **table,
+    }
     writing = {"write_fcs": write_fcs, "write_h5ad": write_h5ad}
     if model is not None:
         _refuse_with_a_model(

@@ -138,6 +138,16 @@ def _add_markers(page: Page, model: PopulationModel, cohort: Cohort, events: pd.
     with _figure(page, size, "Density of each marker") as ax:
         plots.marker_densities(model, events, ax)
     page.table(_marker_table(model))
+    if batches := cohort.recipe.batches:
+        page.text(
+            f"The batches of {batches.column!r} were aligned, and are shown so. Each marker was "
+            "moved by up to this much."
+        )
+        most = {
+            name or "new": own[np.abs(own).argmax(axis=0), range(own.shape[1])].round(2)
+            for name, own in batches.shifts.items()
+        }
+        page.table(pd.DataFrame(most, _marker_table(model).index))
     left_out = cohort.left_out
     for reason in dict.fromkeys(left_out.values()):
         names = [name for name, why in left_out.items() if why == reason]

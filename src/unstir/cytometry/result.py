@@ -46,6 +46,7 @@ class Analysis(Result):
         self.model, self.cohort, self.samples = model, cohort, cohort.study
         self._copies = list(fcs_names(cohort).values()) if write_fcs else []
         self._writes_h5ad, self._abundance = write_h5ad, cast(Abundance | None, None)
+        batches = cohort.recipe.batches
         self.chosen: dict[str, Any] = {
             "populations": model.n_populations_,
             "transforms": {
@@ -60,6 +61,7 @@ class Analysis(Result):
                 }
                 for name, file in cohort.samples.items()
             },
+            "batch_shifts": {} if batches is None else batches.shifts,
             "left_out": cohort.left_out,
             "samples_left_out": cohort.unusable,
             "compensation": {name: file.compensation for name, file in cohort.samples.items()},

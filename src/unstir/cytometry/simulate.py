@@ -33,6 +33,7 @@ _SPILLOVER = (
     np.eye(len(MARKERS)) + 0.15 * np.eye(len(MARKERS), k=1) + 0.03 * np.eye(len(MARKERS), k=-1)
 )
 _TOP = 262144
+_FATES = {"kept": 0.65, "debris": 0.2, "doublet": 0.05, "dead": 0.1}
 
 
 @dataclass(frozen=True)
@@ -48,15 +49,45 @@ class SimulatedSample:
 
     def write_fcs(self, path: str | Path) -> None:
         """Write the raw form: with spillover and its keyword, and with time and scatter."""
-        n, detectors = len(self.types), [f"FL{j + 1}-A" for j in range(len(MARKERS))]
+        n = len(self.types)
         size = 60000 + 12000 * np.random.default_rng(n).standard_normal((n, 2), np.float32)
-        spilled = self.intensities.to_numpy() @ _SPILLOVER.astype(np.float32)
-        values = np.column_stack(
-            [np.arange(n, dtype=np.float32), size, np.minimum(spilled, _TOP - 1)]
-        )
-        names = zip(["Time", "FSC-A", "SSC-A", *detectors], ["", "", "", *MARKERS], strict=True)
-        spillover = ",".join(map(str, [len(MARKERS), *detectors, *_SPILLOVER.ravel()]))
-        write_fcs(path, values, [Channel(*pair, _TOP) for pair in names], {"spillover": spillover})
+        _write(path, self.intensities.to_numpy(), {"FSC-A": size[:, 0], "SSC-A": size[:, 1]})
+
+    def write_ungated(self, path: str | Path, seed: int = 0) -> Array:
+        """As `write_fcs`, with some cells turned into debris, doublets or dead ones, and a dye.
+
+        Returns the true status of each event.
+        """
+        n, rng = len(self.types), np.random.default_rng(seed)
+        status = rng.choice(list(_FATES), n, p=list(_FATES.values()))
+        is_large = np.array(["mono" in name or "DC" in name for name in self.types.categories])
+        size = np.where(is_large[self.types.codes], 110_000, 60_000) * rng.lognormal(0, 0.12, n)
+        light, other = self.intensities.to_numpy().copy(), rng.permutation(n)
+        is_debris, is_doublet, is_dead = (status == name for name in list(_FATES)[1:])
+        size[is_debris] = 5000 + rng.exponential(7000, is_debris.sum())
+        light[is_debris] = rng.normal(40, 90, light[is_debris].shape)
+        height = size / (1 + size / 10**6) * rng.lognormal(0, 0.03, n)
+        size[is_doublet] += np.maximum(size[other], 50_000)[is_doublet]
+        light[is_doublet] += light[other][is_doublet]
+        light[is_dead] += rng.lognormal(6.5, 0.5, (is_dead.sum(), 1))  # they bind every antibody
+        others = {
+            "FSC-A": size,
+            "FSC-H": height,
+            "SSC-A": size**1.5 / 600 * rng.lognormal(0, 0.2, n),
+            "Live/Dead": np.where(is_dead, 20_000, 150) * rng.lognormal(0, 0.5, n),
+        }
+        _write(path, light, others)
+        return status
+
+
+def _write(path: str | Path, light: Array, others: dict[str, Array]) -> None:
+    detectors = [f"FL{j + 1}-A" for j in range(len(MARKERS))]
+    values = np.column_stack([*others.values(), light @ _SPILLOVER.astype(np.float32)])
+    values = np.c_[np.arange(len(light), dtype=np.float32), np.minimum(values, _TOP - 1)]
+    channels = [Channel(name, "", _TOP) for name in ("Time", *others)]
+    channels += [Channel(*pair, _TOP) for pair in zip(detectors, MARKERS, strict=True)]
+    spillover = ",".join(map(str, [len(MARKERS), *detectors, *_SPILLOVER.ravel()]))
+    write_fcs(path, values, channels, {"spillover": spillover})
 
 
 def simulate_sample(

@@ -1,6 +1,7 @@
 """Many files as one set of events: the same markers, compensated and transformed alike."""
 
 import copy
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -11,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from unstir.cytometry.cleanup.gates import STATUSES
+from unstir.cytometry.cohort.batches import Batches, align, batch_quotas
 from unstir.cytometry.cohort.cleaning import Cleanup, FileGates, find_gates
 from unstir.cytometry.cohort.event_files import EventFile
 from unstir.cytometry.cohort.opening import Sources, open_sample, study_of
@@ -40,6 +42,8 @@ from unstir.io.tables import TableOptions
 
 Result = TypeVar("Result")
 
+log = logging.getLogger(__name__)
+
 _SCALE_EVENTS = 10_000
 _POOL_EVENTS, _POOL_VALUES = 2_000_000, 40_000_000  # the most that a model learns from
 
@@ -51,6 +55,7 @@ class Recipe:
     panel: list[PanelMarker]
     states: list[PanelMarker] = field(default_factory=list)
     cleanup: Cleanup | None = None
+    batches: Batches | None = None
 
 
 class Events(NamedTuple):
@@ -85,6 +90,8 @@ class Cohort:
         {"debris": 30_000, "dead": None}.
     samples
         A sample sheet, whose first column names the files.
+    batch
+        The column of the sheet that tells batches or instruments apart, to align them.
     transform, cofactor
         "auto" follows the instrument, and leaves tables as they are. Or "logicle", "arcsinh"
         or "none". A cofactor alone asks for arcsinh.
@@ -117,6 +124,7 @@ class Cohort:
         *,
         panel: pd.DataFrame | str | Path | None = None,
         samples: Sheet | None = None,
+        batch: str | None = None,
         cleanup: bool = True,
         gates: Mapping[str, float | None] | None = None,
         transform: str = "auto",
@@ -148,7 +156,10 @@ class Cohort:
             settle_compensation(self._columns)
             if not recipe:
                 self._choose_transforms(kind, cofactor)
+            self._batches, self._shifts = self._batches_of(batch, recipe), dict[EventFile, Array]()
             self._clean(cleaning if cleanup else None)
+            if not recipe:
+                self._align()
 
     def match_scale(self, limits: Array) -> None:
         """Suit a model in which the markers keep within these transformed values, (2, markers)."""
@@ -156,11 +167,14 @@ class Cohort:
         def is_as_it_is(sample: EventFile) -> bool:
             columns = self._types(sample)
             needs = needs_transform(sample, columns, self.panel, limits[1])
-            if not needs or all(marker.transform.kind == "none" for marker in self.panel):
+            is_bare = not needs or all(marker.transform.kind == "none" for marker in self.panel)
+            if is_bare and not self.recipe.batches:
                 check_scale(sample.head(columns).T, limits, str(sample.path))
             return not needs
 
         self._as_they_are = {sample for sample, flag in self._keep(is_as_it_is).items() if flag}
+        with use_threads():
+            self._align()
 
     def narrowed(self, names: list[str], limits: Array) -> "Cohort":
         """A copy with these markers alone, for a model that was fitted to bare values."""
@@ -168,6 +182,10 @@ class Cohort:
             raise InputError(f"The events need one column for the marker {listing(absent)}.")
         order, cohort = [self.markers.index(name) for name in names], copy.copy(self)
         cohort.recipe = replace(self.recipe, panel=[self.panel[j] for j in order], states=[])
+        if batches := self.recipe.batches:
+            knots = replace(batches.reference, knots=batches.reference.knots[:, order])
+            cohort.recipe = replace(cohort.recipe, batches=replace(batches, reference=knots))
+            cohort._shifts = {sample: own[:, order] for sample, own in self._shifts.items()}
         cohort._columns = {s: [own[j] for j in order] for s, own in self._columns.items()}
         check_scale(cohort.cells(_SCALE_EVENTS).to_numpy(), limits, "The cohort")
         return cohort
@@ -209,6 +227,8 @@ class Cohort:
             with np.errstate(over="ignore", invalid="ignore"):  # such values count as infinite
                 for row, marker in zip(values, self.panel + self.states, strict=True):
                     row[:] = marker.transform(row)
+        if sample in self._shifts and self.recipe.batches:
+            values = self.recipe.batches.reference.shifted(values.T, self._shifts[sample]).T
         places = rows.start + (np.arange(len(linear)) if picked is None else picked)
         return Events(linear, values.T, self.gates[sample].status(sample, linear, places))
 
@@ -221,7 +241,9 @@ class Cohort:
 
     def table(self, most: int | None = None, random_state: int | None = 0) -> Drawn:
         """As `events`, with the state markers too."""
-        quotas = self._quotas(self.n_events if most is None else most)
+        return self._table(self._quotas(self.n_events if most is None else most), random_state)
+
+    def _table(self, quotas: Array, random_state: int | None) -> Drawn:
         codes = np.repeat(np.arange(len(quotas), dtype=np.int32), quotas)
         names = pd.Categorical.from_codes(codes, list(self.samples))
         columns = [marker.name for marker in self.panel + self.states]
@@ -258,11 +280,38 @@ class Cohort:
         panel = [m if name == channel else replace(m, name=name) for m, (channel, name) in found]
         return Recipe(panel[: roles.n_types], panel[roles.n_types :])
 
+    def _batches_of(self, column: str | None, recipe: Recipe | None) -> pd.Series:
+        """Each sample's batch; empty if there are none."""
+        if recipe and not recipe.batches and column:
+            raise InputError("The model knows no batches; give --batch to 'unstir cluster' first.")
+        if recipe and recipe.batches and not column:
+            column = recipe.batches.column
+            if self.study.optional_column(column) is None:
+                log.info("No sheet gives the samples' %r, so they are one new batch.", column)
+                return pd.Series("", self.study.sheet.index)
+        return self.study.column(column) if column else pd.Series(dtype=object)
+
+    def _align(self) -> None:
+        if self._batches.empty:
+            return
+        batches, sizes = (
+            self._batches[list(self.samples)],
+            [s.n_events for s in self.samples.values()],
+        )
+        table, status, _ = self._table(np.minimum(batch_quotas(batches), sizes), 0)
+        cells, d = table[status == "kept"], len(self.panel)
+        aligned = align(cells, d, batches, self.study.sheet, self.recipe.batches)
+        self.recipe = replace(self.recipe, batches=aligned)
+        self._shifts = {
+            self.samples[str(name)]: aligned.shifts[own] for name, own in batches.items()
+        }
+
     def _clean(self, cleanup: Cleanup | None) -> None:
         self.gates = dict.fromkeys(self.samples.values(), FileGates())
         if cleanup:
             columns = {sample: self._types(sample) for sample in self.samples.values()}
-            cleanup, self.gates = find_gates(cleanup, columns, {})
+            batches = {self.samples[str(name)]: batch for name, batch in self._batches.items()}
+            cleanup, self.gates = find_gates(cleanup, columns, batches)
         self.recipe = replace(self.recipe, cleanup=cleanup)
 
     def _keep(self, work: Callable[[EventFile], Result]) -> dict[EventFile, Result]:

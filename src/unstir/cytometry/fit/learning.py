@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unstir.cytometry.fit.components import fit_components
+from unstir.cytometry.fit.components import tile_populations
+from unstir.cytometry.fit.consensus import agreed_populations
 from unstir.cytometry.fit.markers import Marker, cut_between, learn_marker, levels
 from unstir.cytometry.fit.pieces import Pieces, cut_into_pieces
 from unstir.cytometry.fit.scaling import ScaledEvents, Scaling
@@ -16,7 +17,6 @@ from unstir.engine.clustering.mixture import Mixture, Points, mean_and_scatter, 
 from unstir.engine.parallel.blocks import map_items
 
 UNUSUAL_SHARE = 0.02
-_EVENTS_PER_COMPONENT = 10  # at least, for a mean and a borrowed covariance
 _TRACE = 1e-9
 
 
@@ -59,17 +59,17 @@ def learn(
     marker_components: Mapping[int, int],
     *,
     n_components: int,
+    n_fits: int | None,
     summary_size: int,
     rng: np.random.Generator,
 ) -> Learned:
     """Events with NaN are passed over. `cutoffs` and `marker_components` go by column."""
     scaled = ScaledEvents(events, rng)
     markers = _learn_markers(scaled, cutoffs, marker_components)
-    points = Points(*summarise(scaled, markers, summary_size, rng))
-    most = -(-len(points.values) // _EVENTS_PER_COMPONENT)
-    fit, labels = fit_components(points, min(n_components, most), rng)
-    sums = points.sums(labels, labels.max() + 1)
-    tree = grow_tree(points, labels, sums, markers)
+    summary = summarise(scaled, markers, summary_size, rng)
+    points, agreed = summary.points, agreed_populations(summary, markers, n_components, n_fits, rng)
+    fit, labels, owners = tile_populations(points, agreed, n_components)
+    sums, tree = points.sums(labels, len(owners)), grow_tree(points, labels, markers, owners)
 
     back = np.argsort(scaled.columns)
     markers, pieces = [markers[j] for j in back], None

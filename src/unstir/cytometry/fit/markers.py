@@ -12,9 +12,12 @@ from unstir.engine.clustering.mixture import Mixture, Points, Shrinkage, fit_mix
 GRID_POINTS = 128
 _BLUR = 0.04  # wide enough that a pile on the detector's limit is no level of its own
 _MOST_CUTOFFS = 2
-_LEVEL_GAP = 0.25
+_LEVEL_GAP = 0.25  # closer peaks are one level in two samples
 _EDGE = 0.15  # a dip closer to the end of the range only sets off such a pile
-_RARE = 0.03
+_RARE = 0.03  # of the events; a larger population shows in the marker's density
+_VALLEY_DEPTH, _VALLEY_SIGMAS = 0.03, 2.5
+# Within a population the bars are higher, as every population and marker is one more chance.
+_OWN_DEPTH, _OWN_SIGMAS, _OWN_EDGE = 0.25, 3.0, 0.35
 _GAIN = 0.01  # log-likelihood per event that a further component must bring
 
 
@@ -52,6 +55,10 @@ class Marker:
         order = np.argsort(best.means[:, 0])
         return Mixture(best.weights[order], best.means[order], best.covariances[order])
 
+    @cached_property
+    def window(self) -> Array:
+        return _window(self.grid)
+
     def component_densities(self) -> Array:
         """Each component's weighted density on the grid."""
         distances = self.mixture.distances(moments(self.grid[:, None]))
@@ -59,7 +66,7 @@ class Marker:
 
     def smoothed(self, values: Array) -> Array:
         """Counts of other values on the grid, smoothed as `shares` are."""
-        window = _window(self.grid)
+        window = self.window
         return np.asarray(window @ _histogram(values, self.grid) / window[GRID_POINTS // 2].sum())
 
     def valleys(self) -> list[tuple[float, float]]:
@@ -91,6 +98,22 @@ def learn_marker(values: Array, limits: Array, n_components: int = 0) -> Marker:
     return replace(marker, cutoffs=cutoffs, depths=depths)
 
 
+def dip(marker: Marker, values: Array, weights: Array) -> tuple[float, float]:
+    """The surest valley among some weighted values: its standard errors, or 0, and its place."""
+    grid, window = marker.grid, marker.window
+    nearby = window @ _histogram(values, grid, weights) + 1e-9
+    variances = window**2 @ _histogram(values, grid, weights**2) + 1e-9
+    steps = np.arange(GRID_POINTS)
+    left = np.maximum.accumulate(steps * (nearby == np.maximum.accumulate(nearby)))
+    is_top = nearby == np.maximum.accumulate(nearby[::-1])[::-1]
+    right = np.minimum.accumulate(np.where(is_top, steps, GRID_POINTS)[::-1])[::-1]
+    rim = np.where(nearby[left] < nearby[right], left, right)
+    sureness = (nearby[rim] - nearby) / np.sqrt(variances[rim] + variances)
+    is_dip = (nearby < (1 - _OWN_DEPTH) * nearby[rim]) & (sureness > _OWN_SIGMAS)
+    is_dip &= (grid[right] - grid[left] > _LEVEL_GAP) & (grid - grid[0] > 3 * _BLUR + _OWN_EDGE)
+    return float((sureness * is_dip).max()), float(grid[(sureness * is_dip).argmax()])
+
+
 def levels(scaled: Array, markers: list[Marker]) -> Array:
     """How many of its marker's cutoffs each value (n, d) exceeds."""
     return np.column_stack([m.cutoffs.searchsorted(scaled[:, j]) for j, m in enumerate(markers)])
@@ -107,10 +130,10 @@ def cut_between(marker: Marker, means: Array) -> Marker:
     return marker.with_cutoffs(cutoff, 0.0) if min(above, 1 - above) < _RARE else marker
 
 
-def _histogram(values: Array, grid: Array) -> Array:
-    inside = values[(values >= grid[0]) & (values <= grid[-1])]
-    places = np.rint((inside - grid[0]) / (grid[1] - grid[0]))
-    return np.bincount(places.astype(int), minlength=len(grid))
+def _histogram(values: Array, grid: Array, weights: Array | None = None) -> Array:
+    inside = (values >= grid[0]) & (values <= grid[-1])
+    places = np.rint((values[inside] - grid[0]) / (grid[1] - grid[0])).astype(int)
+    return np.bincount(places, None if weights is None else weights[inside], len(grid))
 
 
 def _window(grid: Array) -> Array:
@@ -123,7 +146,9 @@ def _valleys(grid: Array, nearby: Array) -> list[tuple[float, float]]:
     depths = 1 - nearby / rim
     noise = np.sqrt((rim + nearby) / math.sqrt(2))  # for counts under a Gaussian window
     is_dip = (nearby <= np.roll(nearby, 1)) & (nearby <= np.roll(nearby, -1))
-    dips = np.flatnonzero(is_dip & (depths > 0.03) & (rim - nearby > 2.5 * noise))
+    dips = np.flatnonzero(
+        is_dip & (depths > _VALLEY_DEPTH) & (rim - nearby > _VALLEY_SIGMAS * noise)
+    )
     return [(grid[i], depths[i]) for i in dips[np.argsort(-depths[dips], kind="stable")]]
 
 

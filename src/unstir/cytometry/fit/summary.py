@@ -4,20 +4,42 @@ An event's chance grows with the rarity of its phenotype bin and with its distan
 Its weight is the inverse of its chance, so weighted sums stay unbiased.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from unstir.cytometry.fit.markers import Marker
 from unstir.cytometry.fit.scaling import ScaledEvents
 from unstir.engine.arrays import Array
 from unstir.engine.clustering.kmeans import nearest_centres, refine_centres, seed_centres
+from unstir.engine.clustering.mixture import Points
 from unstir.engine.parallel.blocks import map_blocks
 
 _BLOCK_ROWS = 32768
 _BINS = 1 << 16  # wide panels have more phenotypes than this, and share bins
 _LANDMARKS = 32
+_LANDMARK_SHARE = 0.005
 _LANDMARK_EVENTS = 4096
 _PARTS = np.array([0.6, 0.15, 0.25], np.float32)  # drawn evenly, by bin, and by distance
 _MOST_REMOTE = 1e4  # times the median, so that a few extreme events do not take all chances
+
+
+class Summary(NamedTuple):
+    """Weighted events, and the score that each was drawn by."""
+
+    points: Points
+    scores: Array
+
+    def thinned(self, size: int, rng: np.random.Generator) -> Points:
+        """A smaller summary of this one."""
+        points, chances = self.points, self.scores * self.points.weights
+        if len(chances) <= size:
+            return points
+        priorities = chances / (1 - rng.random(len(chances)))
+        threshold = np.partition(priorities, -size - 1)[-size - 1]
+        kept = priorities > threshold
+        weights = points.weights[kept] * np.maximum(threshold / chances[kept], 1)
+        return Points(points.values[kept], weights)
 
 
 class _Rarity:
@@ -33,7 +55,9 @@ class _Rarity:
         centres = refine_centres(few, even, seed_centres(few, even, _LANDMARKS, rng), 3)
         # A landmark on a rare population would make it look ordinary.
         sizes = np.bincount(nearest_centres(few, centres))
-        self.landmarks = centres[np.flatnonzero(sizes >= 0.005 * len(few))].astype(np.float32)
+        self.landmarks = centres[np.flatnonzero(sizes >= _LANDMARK_SHARE * len(few))].astype(
+            np.float32
+        )
         self.cap = np.float32(_MOST_REMOTE * np.median(self._remoteness(few)) + 1e-12)
 
     def __call__(self, scaled: Array) -> Array:
@@ -56,16 +80,18 @@ class _Rarity:
 
 def summarise(
     events: ScaledEvents, markers: list[Marker], size: int, rng: np.random.Generator
-) -> tuple[Array, Array]:
-    """At most `size` of the events, and their weights."""
+) -> Summary:
+    """At most `size` of the events."""
     n = len(events.order)
-    if n <= size:
-        return np.ascontiguousarray(events.rows(events.order)), np.ones(n)
     rarity = _Rarity(events.pilot, markers, rng)
     blend = _PARTS / rarity(events.pilot).mean(axis=1)
 
     def scores(scaled: Array) -> Array:
         return np.asarray(blend @ rarity(scaled))
+
+    if n <= size:
+        values = np.ascontiguousarray(events.rows(events.order))
+        return Summary(Points(values, np.ones(n)), scores(values))
 
     def score(rows: slice) -> None:
         by_event[rows] = scores(events.rows(rows))
@@ -84,4 +110,4 @@ def summarise(
     own = scores(chosen)
     threshold = (own / luck[best]).min()
     kept = own / luck[best] > threshold
-    return chosen[kept], np.maximum(threshold / own[kept], 1).astype(float)
+    return Summary(Points(chosen[kept], np.maximum(threshold / own[kept], 1)), own[kept])

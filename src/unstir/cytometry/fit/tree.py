@@ -47,8 +47,9 @@ class MergeTree:
 class _Groups:
     """What the separation needs to know about each group. It all adds up when groups merge."""
 
-    def __init__(self, points: Points, labels: Array, sums: Array, markers: list[Marker]) -> None:
-        k, self.d, self.sums = len(sums), points.n_features, sums.copy()
+    def __init__(self, points: Points, labels: Array, markers: list[Marker]) -> None:
+        k = labels.max() + 1
+        self.d, self.sums = points.n_features, points.sums(labels, k)
         values, weights, labels = (a[labels >= 0] for a in (points.values, points.weights, labels))
         self.values, self.weights, self.labels = values, weights, labels
         self.drawn = np.bincount(labels).astype(float)
@@ -109,9 +110,14 @@ class _Groups:
         return means, shrunk + _RESOLUTION**2 * np.eye(self.d)
 
 
-def grow_tree(points: Points, labels: Array, sums: Array, markers: list[Marker]) -> MergeTree:
-    """Merge what is not distinct, then give each group its tails; the automatic cut is there."""
-    groups = _Groups(points, labels, sums, markers)
+def grow_tree(
+    points: Points, labels: Array, markers: list[Marker], owners: Array | None = None
+) -> MergeTree:
+    """Merge what is not distinct, then give each group its tails; the automatic cut is there.
+
+    With each component's population in `owners`, the cut is where those are whole.
+    """
+    groups = _Groups(points, labels, markers)
     k = len(groups.means)
     table = np.full((k, k), np.inf)
     a, b = np.triu_indices(k, 1)
@@ -132,12 +138,16 @@ def grow_tree(points: Points, labels: Array, sums: Array, markers: list[Marker])
         others = np.flatnonzero(np.isfinite(table[kept]))
         table[kept, others] = table[others, kept] = groups.separations(np.array([kept]), others)
 
-    distinct = _DISTINCT + _VALLEY_RISE * np.log(groups.crowding)
-    while table.min() <= distinct:
-        merge(*divmod(int(table.argmin()), k))
-    peaks: set[tuple[float, ...]] = set()
-    while tail := _next_tail(groups, table, peaks):
-        merge(*sorted(tail))
+    if owners is None:
+        while table.min() <= _DISTINCT + _VALLEY_RISE * np.log(groups.crowding):
+            merge(*divmod(int(table.argmin()), k))
+        peaks: set[tuple[float, ...]] = set()
+        while tail := _next_tail(groups, table, peaks):
+            merge(*sorted(tail))
+    else:
+        barred = np.where(owners[:, None] == owners, 0, np.inf)
+        for _ in range(k - len({*owners})):
+            merge(*divmod(int((table + barred).argmin()), k))
     count = k - len(pairs)
     for _ in range(count - 1):
         merge(*divmod(int(table.argmin()), k))

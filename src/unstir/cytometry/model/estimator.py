@@ -61,6 +61,8 @@ class PopulationModel:
         A data frame or file with a row per cell type and hi, lo, dim or dc for each marker.
     n_components
         The most components to merge from.
+    n_fits
+        The most fits that vote on the populations. By default 32, or 16 on over 15 markers.
     summary_size
         The most events in the weighted summary.
     random_state
@@ -83,6 +85,7 @@ class PopulationModel:
     marker_components: Mapping[str, int] | None = None
     cell_types: Any = None
     n_components: int = 80
+    n_fits: int | None = None
     summary_size: int = 30_000
     random_state: int | None = 0
 
@@ -111,6 +114,7 @@ class PopulationModel:
                 n_components=max(
                     self.n_components, min(2 * (self.n_populations or 0), _MOST_COMPONENTS)
                 ),
+                n_fits=self.n_fits,
                 summary_size=self.summary_size,
                 rng=np.random.default_rng(self.random_state),
             )
@@ -148,13 +152,16 @@ class PopulationModel:
 
     def suited(self, cohort: Cohort) -> Cohort:
         """The cohort, read anew if its markers or transforms are not the model's."""
-        if cohort.panel + cohort.states == self._measured:
+        own, ours = cohort.recipe.batches, self.recipe_.batches
+        is_aligned_alike = (own and own.reference) is (ours and ours.reference)
+        if cohort.panel + cohort.states == self._measured and is_aligned_alike:
             return cohort
-        if all(marker.transform.kind == "none" for marker in self._measured):
+        if not ours and all(marker.transform.kind == "none" for marker in self._measured):
             return cohort.narrowed([m.name for m in self.panel_], self._learned.scaling.limits)
         return self.open(
             cohort.study.sources,
             cohort.compensation,
+            samples=cohort.study.sheet,
             cleanup=bool(cohort.recipe.cleanup),
             **cohort.table_options,
         )
@@ -384,6 +391,7 @@ class PopulationModel:
                 _MOST_COMPONENTS,
             ),
             "n_components": (self.n_components, 1, _MOST_COMPONENTS),
+            "n_fits": (1 if self.n_fits is None else self.n_fits, 1, 100),
             "summary_size": (self.summary_size, 100, 10**7),
         }
         for name, (value, least, most) in (ranges | sizes).items():

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from unstir.cytometry.cleanup.gates import GATED, Gate
+from unstir.cytometry.cohort.batches import Batches
 from unstir.cytometry.cohort.cleaning import Cleanup
 from unstir.cytometry.cohort.panel import MOST_MARKERS, PanelMarker
 from unstir.cytometry.cohort.pooling import Recipe
@@ -18,6 +19,7 @@ from unstir.cytometry.fit.pieces import Pieces
 from unstir.cytometry.fit.scaling import Scaling
 from unstir.cytometry.fit.tree import MergeTree
 from unstir.cytometry.model.naming import CellTypes, lineage
+from unstir.cytometry.preprocessing.alignment import Reference
 from unstir.cytometry.preprocessing.compensation import MODES
 from unstir.cytometry.preprocessing.transforms import Transform
 from unstir.engine.arrays import Array
@@ -27,7 +29,13 @@ from unstir.io.files import reading
 
 FORMAT, VERSION = "unstir population model", 2
 _MOST_BYTES = 200 * 10**6  # the largest fit takes about 120 MB
-_SINCE_VERSION_1: dict[str, Any] = {"states": [], "cleanup": None, "parents": {}, "by_hand": {}}
+_SINCE_VERSION_1: dict[str, Any] = {
+    "states": [],
+    "cleanup": None,
+    "batches": None,
+    "parents": {},
+    "by_hand": {},
+}
 _LARGEST = 1e6  # on the model's scale, where a marker spans about 1
 
 
@@ -187,7 +195,21 @@ def _recipe(content: dict[str, Any]) -> Recipe:
         cleanup = replace(
             Cleanup({}, str(cleanup["viability"])).moved(cleanup["chosen"]), gates=gates
         )
-    return Recipe(panel, states, cleanup or None)
+    batches = content["batches"] and _batches(content["batches"], len(panel), len(states))
+    return Recipe(panel, states, cleanup or None, batches or None)
+
+
+def _batches(content: dict[str, Any], n_types: int, n_states: int) -> Batches:
+    reference, shifts = (
+        Reference(**_with_arrays(content["reference"])),
+        _with_arrays(content["shifts"]),
+    )
+    n, k, d = len(reference.knots), len(reference.means), n_types + n_states
+    shapes = [(n, d), (d,), (k, d), (k, n_types), *[(n, d)] * len(shifts)]
+    parts = [*vars(reference).values(), *shifts.values()]
+    if [p.shape for p in parts] != shapes or not all(np.isfinite(p).all() for p in parts):
+        raise ValueError("its batches are damaged")
+    return Batches(str(content["column"]), reference, shifts)
 
 
 def _gate(status: str, columns: list[int], title: str, limit: float, trend: list[float]) -> Gate:

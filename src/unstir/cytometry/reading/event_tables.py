@@ -7,6 +7,8 @@ from typing import Unpack
 import numpy as np
 import pandas as pd
 
+from unstir.cytometry.reading.channels import role
+from unstir.cytometry.reading.fcs import Channel
 from unstir.engine.arrays import dense
 from unstir.errors import InputError, listing
 from unstir.io.anndata_files import read_h5ad
@@ -36,6 +38,7 @@ def read_events(path: Path, **table: Unpack[TableOptions]) -> pd.DataFrame:
 
 
 def _refuse_counters(events: pd.DataFrame, path: Path) -> None:
+    events = events.loc[:, [role(Channel(str(name))) == "marker" for name in events.columns]]
     steps = np.diff(events.iloc[: _COUNTED_ROWS + 1].to_numpy(), axis=0)
     if len(counters := events.columns[(steps == 1).sum(axis=0) == _COUNTED_ROWS]):
         raise InputError(
