@@ -47,12 +47,12 @@ def gcms(
     from unstir.cli.job import running
     from unstir.gcms import analyse
 
-    tables = ["compounds.csv", "spectra.csv", "areas.csv", "detected.csv", "by_sample.csv"]
+    tables = ["compounds.csv", "spectra.csv", "areas.csv", "detected.csv", "peaks.csv"]
     inputs = {"runs": runs, "library": library, "ladder": ladder, "blanks": blank}
     with running(
         "gcms",
         output,
-        writes=[*tables, *["candidates.csv"] * bool(library), "spectra.msp"],
+        writes=[*tables, *["candidates.csv"] * bool(library), "spectra.msp", "by_sample.csv"],
         inputs=inputs | {"samples": samples},
         settings={"min_score": min_score, "ri_tolerance": ri_tolerance, "threads": threads},
         threads=threads,

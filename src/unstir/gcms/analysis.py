@@ -8,14 +8,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from unstir.engine.arrays import Array
 from unstir.engine.parallel.blocks import use_threads
 from unstir.errors import InputError
-from unstir.gcms.batch.alignment import Alignment, align
-from unstir.gcms.batch.gaps import fill_gaps
-from unstir.gcms.batch.members import Injection, deconvolve_all, injections_of, map_runs
+from unstir.gcms.batch.fitting import fit_batch
+from unstir.gcms.batch.members import deconvolve_all, injections_of
 from unstir.gcms.batch.roles import Sources, samples_of
-from unstir.gcms.compounds.deconvolution import Deconvolution, compound_names
+from unstir.gcms.batch.tabulation import tabulated
+from unstir.gcms.compounds.deconvolution import Deconvolution
 from unstir.gcms.identification.library import Library, read_library
 from unstir.gcms.identification.matching import (
     INDEX_TOLERANCE,
@@ -30,8 +29,6 @@ from unstir.results import recorded, stage
 
 log = logging.getLogger(__name__)
 
-BLANK_SHARE = 1 / 3  # of its largest area in a sample, from which a compound is flagged
-
 
 @recorded
 def analyse(
@@ -44,7 +41,7 @@ def analyse(
     min_score: float | None = None,
     ri_tolerance: float = INDEX_TOLERANCE,
 ) -> Analysis:
-    """Deconvolve each run, align them, fill the gaps, and name the compounds.
+    """Deconvolve each run, fit them all as one model, and name the compounds.
 
     Parameters
     ----------
@@ -88,67 +85,12 @@ def analyse(
         return _named(analysis, min_score, ri_tolerance)
 
 
-def _combined(study: Samples, results: list[Deconvolution]) -> Analysis:
-    injections = injections_of(study)
-    is_blank = np.array([injection.is_blank for injection in injections])
-    masses = np.unique(np.concatenate([result.spectra.columns for result in results]))
-    alignment = align(results, masses)
-    members, names = alignment.members, compound_names(len(alignment.members))
-    areas, spectra = _pooled(results, members, masses)
-    spectra = spectra.set_axis(names)
-    largest = np.argmax(areas * np.where(is_blank, 1e-12, 1), axis=1)
-    offsets = np.cumsum([0, *(len(result.compounds) for result in results)])
-    rows = offsets[largest] + members[np.arange(len(members)), largest]
-    compounds = pd.concat([result.compounds for result in results]).iloc[rows].set_axis(names)
-    samples = [result.name for result in results]
-    if len(results) > 1:
-        shift = alignment.minutes - compounds["rt_min"]
-        for column in ("rt_min", "start_min", "end_min"):
-            compounds[column] += shift
-        compounds["largest_in"] = np.array(samples, object)[largest]
-        compounds["n_detected"] = (members[:, ~is_blank] >= 0).sum(axis=1)
-        work = list(zip(range(len(results)), injections, results, strict=True))
-        fitted = np.column_stack(map_runs(_fill_gaps, (alignment, spectra), work, "Filling gaps"))
-        areas = np.where(members >= 0, areas, fitted)
-    if is_blank.any():
-        in_blank, in_sample = (
-            np.nan_to_num(areas[:, x]).max(axis=1) for x in (is_blank, ~is_blank)
-        )
-        compounds["blank_share"] = in_blank / np.maximum(in_sample, in_blank)
-        compounds["in_blank"] = compounds["blank_share"] >= BLANK_SHARE
-    by_run = pd.DataFrame(areas, names, samples), pd.DataFrame(members >= 0, names, samples)
-    return Analysis(compounds, spectra, *by_run, None, results, members, None, None, study)
-
-
-def _pooled(
-    results: list[Deconvolution], members: Array, masses: Array
-) -> tuple[Array, pd.DataFrame]:
-    """The areas found, and mean spectra that lean to large peaks with little overlap."""
-    areas, spectra = np.zeros(members.shape), np.zeros((len(members), len(masses)))
-    for r, result in enumerate(results):
-        found = members[:, r] >= 0
-        table = result.compounds.iloc[members[found, r]]
-        areas[found, r] = table["area"]
-        own = result.spectra.reindex(index=table.index, columns=masses, fill_value=0).to_numpy()
-        spectra[found] += own * (table["area"] * (1.05 - table["overlap"]) ** 2).to_numpy()[:, None]
-    return areas, pd.DataFrame(spectra / spectra.sum(axis=1, keepdims=True), columns=masses)
-
-
-def _fill_gaps(
-    common: tuple[Alignment, pd.DataFrame], run: tuple[int, Injection, Deconvolution]
-) -> Array:
-    """The area of each compound that was not found in this run, and 0 for the others."""
-    (alignment, spectra), (r, injection, result) = common, run
-    rows, areas = alignment.members[:, r], np.zeros(len(spectra))
-    if (rows >= 0).all():
-        return areas
-    intensities, known = injection.read().intensities, spectra[result.spectra.columns].to_numpy()
-    # A neighbour that swallowed the missing compound has a cleaner spectrum in the other runs.
-    others = np.zeros(result.spectra.shape)
-    others[rows[rows >= 0]] = known[rows >= 0]
-    minutes = alignment.warps[r].to_own(alignment.minutes[rows < 0])
-    areas[rows < 0] = fill_gaps(intensities, result, minutes, known[rows < 0], others)
-    return areas
+def _combined(study: Samples, alone: list[Deconvolution]) -> Analysis:
+    runs, minutes = alone, alone[0].compounds["rt_min"].to_numpy()
+    if len(alone) > 1:
+        runs, minutes = fit_batch(injections_of(study), alone)
+    tables = tabulated(runs, minutes, study.sheet["role"] == "blank")
+    return Analysis(**tables._asdict(), spectra=runs[0].spectra, runs=runs, samples=study)
 
 
 def _named(analysis: Analysis, min_score: float | None, ri_tolerance: float) -> Analysis:

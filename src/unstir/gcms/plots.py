@@ -42,7 +42,7 @@ def plot_chromatogram(
     if len(minutes) < 2:
         raise InputError(f"{result.name} has no scans from {start:g} to {end:g} minutes.")
     profiles, background = result.profiles[:, scans], result.background[scans]
-    shown = np.flatnonzero(np.diff(profiles.indptr))
+    shown = np.flatnonzero((np.diff(profiles.indptr) > 0) & analysis.detected.iloc[:, run])
     outlines = []
     for k in shown:
         stored = slice(*profiles.indptr[k : k + 2])
@@ -60,9 +60,8 @@ def plot_chromatogram(
         top *= 1.15
     ax.set(xlim=(minutes[0], minutes[-1]), ylim=(0, top), xlabel="minutes")
     ax.yaxis.set_major_formatter(lambda value, _: _short(value))
-    names = dict(zip(analysis.members[:, run].tolist(), analysis.compounds.index, strict=True))
     tops = np.array([outline[outline[:, 1].argmax()] for outline in outlines]).reshape(-1, 2)
-    _label_peaks(ax, tops, [names[k] for k in shown], n_labels)
+    _label_peaks(ax, tops, [*result.compounds.index[shown]], n_labels)
     return ax
 
 

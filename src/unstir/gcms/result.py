@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from unstir.engine.arrays import Array
 from unstir.gcms.compounds.deconvolution import Deconvolution
 from unstir.gcms.identification.library import Library, write_msp
 from unstir.gcms.identification.retention import Ladder
@@ -28,13 +27,13 @@ class Analysis(Result):
     spectra
         A row for each compound and a column for each m/z. Rows sum to 1.
     areas, detected
-        Compounds by runs. Where `detected` is false, the area is from fitting the known spectrum.
+        Compounds by runs: intensity times seconds, and whether the run itself shows the compound.
+    peaks
+        A row for each compound in each run, with its time, quantifier area and qualifier ratios.
     candidates
         The best library entries for each compound; None without a library.
     runs
-        Each run's own deconvolution; its `compounds` keep their own row names.
-    members : (n_compounds, n_runs)
-        Each compound's row in each run's deconvolution, or -1.
+        Each run's part of the fit, with the rows of `compounds`.
     samples
         The runs' names, files and sheet, which has each one's `role`.
     """
@@ -45,12 +44,12 @@ class Analysis(Result):
     spectra: pd.DataFrame
     areas: pd.DataFrame
     detected: pd.DataFrame
-    candidates: pd.DataFrame | None
+    peaks: pd.DataFrame
     runs: list[Deconvolution]
-    members: Array
-    library: Library | None
-    ladder: Ladder | None
     samples: Samples
+    candidates: pd.DataFrame | None = None
+    library: Library | None = None
+    ladder: Ladder | None = None
     chosen: dict[str, Any] = field(default_factory=dict)
 
     @property
@@ -66,6 +65,7 @@ class Analysis(Result):
             "detected.csv": self.detected,
         }
         files = {name: table_writer(table) for name, table in tables.items()}
+        files["peaks.csv"] = table_writer(self.peaks, index=False)
         if self.candidates is not None:
             files["candidates.csv"] = table_writer(self.candidates, index=False)
         return files | {"spectra.msp": partial(write_msp, self.compounds, self.spectra)}

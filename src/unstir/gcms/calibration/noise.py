@@ -18,6 +18,16 @@ _LEAST_FLOOR = 0.5  # keeps a lone count from being infinitely surprising
 _MOST_FLOOR = 400
 _MOST_SAMPLED = 100_000
 _SPIKE_RATIO, _SPIKE_REACH = 30, 10
+_CLEAR_OF_THRESHOLD = 2.5  # times the lowest reading, below which noise is cut off
+_UNEQUAL_PULSES = 1.3  # lone readings of equal pulses stay within this many gains
+_MOST_ION_SCANS = 600  # that show each ion's own noise
+_NOISY_QUANTILE, _NOISY_SQUARE = (
+    0.7,
+    1.07,
+)  # clear of the zeros; and a standard normal's square there
+_JUMP = 4.0  # times both neighbours, which no peak's top is
+_NOISIER = 2.0  # times its expected variance, within which an ion is ordinary
+_BINS_PER_OCTAVE, _FEWEST_IN_BIN = 1.5, 15  # of levels, in each of which a median is taken
 
 
 class Scans(NamedTuple):
@@ -67,9 +77,13 @@ class Noise:
         least, most = float(scans.lowest.min()), float(scans.tallest.max())
         if not most:
             return cls(1.0)
-        constant, gain = _variance_law(_sampled(intensities, scans), max(least, most * 1e-9))
+        readings = _sampled(intensities, scans)
+        constant, gain = _variance_law(readings, max(least, most * 1e-9))
         # The bounds matter for runs without noise, and for noise that does not grow with the level.
         threshold = least if least > 2 * gain else 0.0
+        # Ions of unequal pulses, less a background that was subtracted, look quiet in medians.
+        if least < gain and (lone := _lone(readings, least)) > _UNEQUAL_PULSES * gain:
+            gain = lone
         constant += threshold**2 / 6
         gain = max(gain, most * 1e-7, np.sqrt(constant / _MOST_FLOOR))
         floor = max(constant / gain**2, _LEAST_FLOOR)
@@ -91,6 +105,22 @@ def remove_spikes(intensities: Array, scans: Scans, noise: Noise) -> int:
     return n_spikes
 
 
+def excess_variances(intensities: Array, noise: Noise) -> Array:
+    """How much noisier each ion is than its level says.
+
+    An ion whose background was subtracted keeps that background's noise, and a strong ion of the
+    background may jump to the next mass for one scan.
+    """
+    scans = np.arange(2, len(intensities) - 2, len(intensities) // _MOST_ION_SCANS + 1)
+    far, before, at, after, beyond = (intensities[scans + offset] for offset in range(-2, 3))
+    squares = (far + beyond - 4 * (before + after) + 6 * at) ** 2 / 70
+    rank = int(_NOISY_QUANTILE * (len(scans) - 1))
+    square, level = (np.partition(x, rank, axis=0)[rank] for x in (squares, before + at + after))
+    expected = noise.gain * (level / 3 + noise.gain * noise.floor) + (MOST_ERROR * level / 3) ** 2
+    jumps = (np.maximum(at - _JUMP * np.maximum(before, after), 0) ** 2).mean(axis=0)
+    return np.maximum(np.maximum(square / _NOISY_SQUARE, jumps) - _NOISIER * expected, 0)  # type: ignore[no-any-return]
+
+
 def _sampled(intensities: Array, scans: Scans) -> Array:
     """Evenly spaced positive readings, each in a column with the two scans before and after it."""
     n_before = np.concatenate([[0], np.cumsum(scans.n_recorded[2:-2], dtype=np.int64)])
@@ -108,26 +138,36 @@ def _variance_law(readings: Array, least: float) -> tuple[float, float]:
     """The first two terms of a + b * mean + c * mean^2. Narrow peaks inflate the third."""
     levels = readings.mean(axis=0)
     squares = (np.array([1, -4, 6, -4, 1]) @ readings) ** 2 / 70
-    usable = (readings.min(axis=0) > 0) & (levels > 2.5 * least)
-    bins = np.floor(1.5 * np.log2(levels[usable])).astype(np.int64)
-    levels, squares = levels[usable], squares[usable]
-    groups = [np.flatnonzero(bins == label) for label in np.unique(bins)]
+    is_whole, is_high = readings.min(axis=0) > 0, levels > _CLEAR_OF_THRESHOLD * least
+    bins = np.floor(_BINS_PER_OCTAVE * np.log2(levels)).astype(np.int64)
+    groups = [np.flatnonzero(is_high & (bins == label)) for label in np.unique(bins[is_high])]
+    # At a level where most stretches hold a zero, the others are so by being unusually even.
+    groups = [group[is_whole[group]] for group in groups if is_whole[group].mean() >= 0.5]
     law = np.array(
         [
             (np.median(levels[group]), np.median(squares[group]) / MEDIAN_SQUARE, len(group))
             for group in groups
-            if len(group) >= 15
+            if len(group) >= _FEWEST_IN_BIN
         ]
     ).reshape(-1, 3)
     level, variance, size = law[law[:, 1] > 0].T
     if len(level) < 4:
-        return 0.0, float(np.median(variance / level)) if len(level) else least
+        return 0.0, float(np.median(variance / level)) if len(level) else _lone(readings, least)
     design = np.vander(level, 3, increasing=True) / variance[:, None]
     design *= (root := np.minimum(size, 2000) ** 0.25)[:, None]
     terms = np.zeros(3)
     minimise_quadratic(design.T @ design, -root @ design, np.arange(3), 1e-12, new_factor(3), terms)
     # Where the level's own square explains everything, the quietest level still bounds the gain.
     return float(terms[0]), max(terms[1], 0.5 * float(np.min((variance - terms[0]) / level)))
+
+
+def _lone(readings: Array, least: float) -> float:
+    """The gain as single ions show it: the mean square of lone readings over their mean."""
+    lone = readings[2, np.count_nonzero(readings, axis=0) == 1]
+    if len(lone) < _FEWEST_IN_BIN:
+        return least
+    lone = np.minimum(lone, np.quantile(lone, 0.99, method="lower"))  # spikes
+    return float(lone @ lone / lone.sum())
 
 
 def _ceiling(intensities: Array, scans: Scans) -> float:

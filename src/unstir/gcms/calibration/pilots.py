@@ -15,6 +15,7 @@ from unstir.gcms.peaks.search import find_peaks
 from unstir.gcms.peaks.shapes import APEX, LOG_WIDTH, PeakShape
 
 _N_PILOTS = 8
+_FEWEST_SCANS = 1.3  # in a width; narrower peaks fit any shape, so residuals hide its errors
 _LEAST_COUNTS = 3  # below which residuals say little of the noise
 
 
@@ -39,7 +40,10 @@ def refined(intensities: Array, totals: Array, known: Calibration) -> Calibratio
     lessons = map_items(learn_from_part, parts, "Learning peak shapes")
     shapes, means, squares = (np.concatenate(field) for field in zip(*lessons, strict=True))
     shape = PeakShape.learnt(shapes, len(intensities), (0.3, 0.3)) if len(shapes) else known.shape
-    return replace(known, noise=_rescaled(known.noise, means, squares), shape=shape)
+    noise = _rescaled(known.noise, means, squares)
+    if np.median(shape.widths) < _FEWEST_SCANS:
+        noise = replace(noise, error=MOST_ERROR)
+    return replace(known, noise=noise, shape=shape)
 
 
 def _activity(intensities: Array) -> float:

@@ -116,8 +116,11 @@ def _skew(peaks: IonPeaks, groups: list[Array], masses: Array) -> float:
         return 0.0
     skew, most = float(np.median(slopes)), 1.2 / np.ptp(masses)  # a sweep lasts one scan at most
     scatter, n = 1.86 * np.median(np.abs(np.array(slopes) - skew)), len(slopes)
-    is_clear = all(is_tight) if n < 3 else abs(skew) > 4 * scatter / np.sqrt(n - 2)
-    return float(np.clip(skew, -most, most)) if is_clear else 0.0
+    if n < 3 or abs(skew) <= 4 * scatter / np.sqrt(n - 2):
+        # Faint compounds may disagree by their noise, while the richest ones are sure.
+        sure = np.array(slopes)[is_tight]
+        skew = float(np.median(sure)) if is_tight[0] and not np.ptp(np.sign(sure)) else 0.0
+    return float(np.clip(skew, -most, most))
 
 
 def remove_skew(intensities: Array, masses: Array, skew: float, noise: Noise) -> None:

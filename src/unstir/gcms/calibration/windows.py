@@ -14,7 +14,7 @@ from unstir.gcms.peaks.likelihood import Readings, fill_trust
 from unstir.gcms.peaks.selections import columns_of, places
 from unstir.gcms.peaks.shapes import PeakShape, baseline_curves, shape_table
 
-_CORE, _MARGIN, _KNOT_SPACING = 40, 7, 18  # in peak widths
+_CORE, _MARGIN, KNOT_SPACING = 40, 7, 18  # in peak widths
 _HIDDEN = 0.5  # of the threshold: a zero is taken to hide this much at most
 _ERROR_REACH = 0.8  # widths over which the error of a tall reading falls by a factor e
 
@@ -51,6 +51,7 @@ class Calibration:
     noise: Noise
     shape: PeakShape
     skew: float
+    excess: Array  # of each ion's variance over that of `noise`
 
 
 def stretch_of(intensities: Array, window: Window, known: Calibration) -> tuple[Stretch, Array]:
@@ -62,7 +63,10 @@ def stretch_of(intensities: Array, window: Window, known: Calibration) -> tuple[
     readings = Readings(counts, trust, held, noise.floor, dispersion, hidden, ceiling)
     width = shape.widths.mean()
     fill_trust(readings, noise.error, np.exp(-1 / (_ERROR_REACH * width)))
-    baseline = baseline_curves(len(counts), _KNOT_SPACING * max(width, 1))
+    noisy = np.flatnonzero(known.excess[ions])
+    level = counts[:, noisy] + noise.floor
+    trust[:, noisy] *= level / (level + known.excess[ions[noisy]] / noise.gain**2)
+    baseline = baseline_curves(len(counts), KNOT_SPACING * max(width, 1))
     # Three numbers describe a shape. By chance, noise also lifts some ions over their price.
     peak_price = 3 * price("bic", counts.size, 1) + 0.1 * len(ions)
     return Stretch(readings, shape, shape_table(), baseline, peak_price, ION_PRICE), ions

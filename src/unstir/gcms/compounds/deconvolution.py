@@ -1,6 +1,5 @@
 """From a run to its compounds."""
 
-import logging
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,20 +8,17 @@ import pandas as pd
 from scipy import sparse
 
 from unstir.engine.arrays import Array, Matrix
-from unstir.engine.parallel.blocks import map_blocks, map_items, use_threads
+from unstir.engine.parallel.blocks import map_items, use_threads
 from unstir.errors import InputError
-from unstir.gcms.calibration.noise import Noise, Scans, remove_spikes
-from unstir.gcms.calibration.pilots import refined
-from unstir.gcms.calibration.survey import remove_skew, survey
+from unstir.gcms.calibration.preparation import calibrated
 from unstir.gcms.calibration.windows import Calibration, cut_windows
+from unstir.gcms.compounds.measures import N_IONS, Fitted, measures_of, seconds_of
 from unstir.gcms.compounds.patches import gather
 from unstir.gcms.compounds.pieces import by_window, find_pieces, without_repeats
-from unstir.gcms.compounds.quantify import Compound, WindowResult, quantify
+from unstir.gcms.compounds.quantify import WindowResult, quantify
 from unstir.gcms.peaks.shapes import HALF_HEIGHT_WIDTH
 from unstir.gcms.reading.formats import read_run
-from unstir.gcms.reading.run import SCANS_PER_BLOCK, Run
-
-log = logging.getLogger(__name__)
+from unstir.gcms.reading.run import Run
 
 _FEWEST_SCANS = 10
 
@@ -60,6 +56,11 @@ class Deconvolution:
     calibration: Calibration
 
     @property
+    def seconds(self) -> Array:
+        """The time that each scan stands for."""
+        return seconds_of(self.minutes)
+
+    @property
     def background(self) -> Array:
         """The total ion signal that belongs to no compound."""
         return np.asarray(self.background_curves.T @ self.background_spectra.sum(axis=1))
@@ -72,7 +73,7 @@ class Deconvolution:
     def summary(self) -> dict[str, float | int | None]:
         """What was learnt from the run, in the units of its file."""
         noise, shape = self.calibration.noise, self.calibration.shape
-        seconds = HALF_HEIGHT_WIDTH * shape.widths * 60 * np.median(np.diff(self.minutes))
+        seconds = HALF_HEIGHT_WIDTH * shape.widths * self.seconds
         return {
             "scans": len(self.minutes),
             "compounds": len(self.compounds),
@@ -106,58 +107,42 @@ def deconvolve(run: Run | str | Path) -> Deconvolution:
             f"{run.name} has {len(run.minutes)} scans; at least {_FEWEST_SCANS} are needed."
         )
     with use_threads():
-        intensities, totals, known = _calibrated(run)
+        intensities, totals, known = calibrated(run)
         windows = cut_windows(totals, known.shape)
         label = f"Finding the compounds of {run.name}"
         found = map_items(lambda window: find_pieces(intensities, window, known), windows, label)
         gathered = gather(without_repeats(found, windows, known.shape), known.noise.error)
         work = list(zip(windows, *(by_window(pieces, windows) for pieces in gathered), strict=True))
         results = map_items(lambda item: quantify(intensities, known, *item), work)
-    return _assembled(run, known, results)
+    return _assembled(run, intensities, known, results)
 
 
-def _calibrated(run: Run) -> tuple[Array, Array, Calibration]:
-    """A copy of the intensities without spikes and skew, its total ion trace, and what it shows."""
-    intensities = _nonnegative(run)
-    scans = Scans.of(intensities)
-    noise = Noise.estimated(intensities, scans)
-    if n_spikes := remove_spikes(intensities, scans, noise):
-        log.warning("%s: %d spikes of one ion in one scan were left out.", run.name, n_spikes)
-        scans = Scans.of(intensities)
-        noise = Noise.estimated(intensities, scans)
-    shape, skew = survey(intensities, run.masses, noise)
-    if skew:
-        remove_skew(intensities, run.masses, skew, noise)
-        scans = Scans.of(intensities)
-    known = refined(intensities, scans.totals, Calibration(noise, shape, skew))
-    return intensities, scans.totals, known
-
-
-def _nonnegative(run: Run) -> Array:
-    def fill(scans: slice) -> int:
-        np.maximum(run.intensities[scans], 0, out=intensities[scans])
-        return int(np.count_nonzero(run.intensities[scans] < 0))
-
-    intensities = np.empty(run.intensities.shape)
-    if n_negative := sum(map_blocks(fill, len(intensities), SCANS_PER_BLOCK)):
-        log.warning("%s: %d negative intensities were taken as zero.", run.name, n_negative)
-    return intensities
-
-
-def _assembled(run: Run, known: Calibration, results: list[WindowResult]) -> Deconvolution:
+def _assembled(
+    run: Run, intensities: Array, known: Calibration, results: list[WindowResult]
+) -> Deconvolution:
     found = sorted((c for result in results for c in result.compounds), key=lambda c: c.apex)
     names, n_scans = compound_names(len(found)), len(run.minutes)
-    spectra = np.array([c.spectrum for c in found]).reshape(-1, len(run.masses))
     background = [(one.first, curve) for one in results for curve in one.background_curves]
-    return Deconvolution(
-        run.name,
-        _table(found, run).set_axis(names),
-        pd.DataFrame(spectra, names, run.masses, copy=False),
+    fitted = Fitted(
         _as_rows([(c.first, c.profile) for c in found], n_scans),
-        run.minutes,
-        run.total_ion,
+        np.array([c.spectrum for c in found]).reshape(-1, len(run.masses)),
         _as_rows(background, n_scans).tocsc(),
         np.concatenate([result.background_spectra for result in results]),
+        _as_rows([(c.first, c.profile / c.profile.max()) for c in found], n_scans),
+    )
+    ions = np.array([c.ions for c in found], np.int64).reshape(-1, N_IONS)
+    table = measures_of(fitted, run.minutes, run.masses, intensities, known.noise, ions)
+    table.insert(0, "rt_min", np.interp([c.apex for c in found], np.arange(n_scans), run.minutes))
+    table.insert(5, "signal_to_noise", np.array([c.signal_to_noise for c in found]))
+    return Deconvolution(
+        run.name,
+        table.set_axis(names),
+        pd.DataFrame(fitted.spectra, names, run.masses, copy=False),
+        fitted.profiles,
+        run.minutes,
+        run.total_ion,
+        fitted.background_curves,
+        fitted.background_spectra,
         np.concatenate([result.misfit for result in results]),
         known,
     )
@@ -176,24 +161,3 @@ def _as_rows(curves: list[tuple[int, Array]], n_scans: int) -> Matrix:
 
 def compound_names(n: int) -> pd.Index:
     return pd.Index([f"C{k + 1:0{len(str(n))}}" for k in range(n)], dtype=object, name="compound")
-
-
-def _table(found: list[Compound], run: Run) -> pd.DataFrame:
-    def minutes(scans: list[float]) -> Array:
-        return np.asarray(np.interp(scans, np.arange(len(run.minutes)), run.minutes))
-
-    areas = np.array([c.profile.sum() for c in found])
-    return pd.DataFrame(
-        {
-            "rt_min": minutes([c.apex for c in found]),
-            "start_min": minutes([c.start for c in found]),
-            "end_min": minutes([c.end for c in found]),
-            "area": areas,
-            "height": np.array([c.profile.max() for c in found]),
-            "signal_to_noise": np.array([c.signal_to_noise for c in found]),
-            "quant_mz": run.masses[[c.quantifier for c in found]],
-            "quant_area": areas * [c.spectrum[c.quantifier] for c in found],
-            "overlap": np.array([c.overlap for c in found]),
-            "saturated": np.array([c.is_saturated for c in found], bool),
-        }
-    )

@@ -14,8 +14,9 @@ from unstir.gcms.peaks.scan_sums import add_scaled, dot, total
 from unstir.gcms.peaks.selections import descending, highest
 
 _TOLERANCE = 0.15  # by which an ion's share may change across one compound's peak
+_FAR_COMMONER, _DWARFED = 3.0, 0.7  # times the host's ion: in the spectra, and in the scan
 _LEAST_OWN_SHARE = 0.02
-_APART = 1 - 1e-6  # the sine between curves that do not touch
+_TOUCHING = 2e-6  # the least squared cosine between curves that touch
 
 
 class Hosts(NamedTuple):
@@ -41,16 +42,24 @@ def summed(host: Piece, piece: Piece, scale: float) -> tuple[int, Array]:
 @kernel
 def closeness(host: Piece, piece: Piece) -> tuple[float, bool, float]:
     """The sine between two curves that overlap, whether they make one peak, and the host's area."""
-    sine = _sine(host, piece)
-    return sine, sine < _APART and _make_one_peak(host, piece), total(host.curve)
+    is_one = _squared_cosine(host, piece) > _TOUCHING and _make_one_peak(host, piece)
+    return _sine(host, piece), is_one, total(host.curve)
 
 
 @routine
 def _sine(one: Piece, other: Piece) -> float:
+    """Between the curves of all runs, laid end to end."""
+    a, b = one.amounts, other.amounts
+    alike = _squared_cosine(one, other) * dot(a, b) ** 2 / (dot(a, a) * dot(b, b))
+    return float(np.sqrt(max(1 - alike, 1e-6)))
+
+
+@routine
+def _squared_cosine(one: Piece, other: Piece) -> float:
     first = max(one.first, other.first)
     a, b = one.curve[first - one.first :], other.curve[first - other.first :]
     squares = dot(one.curve, one.curve) * dot(other.curve, other.curve)
-    return float(np.sqrt(max(1 - dot(a[: len(b)], b) ** 2 / squares, 1e-6)))
+    return dot(a[: len(b)], b) ** 2 / squares
 
 
 @kernel
@@ -70,6 +79,22 @@ def _has_valley(rising: Array, tallest: float) -> bool:
         # On a far taller peak's foot, a shallow dip is more likely the fit's than the column's.
         has_valley |= value < (0.9 if top > 0.05 * tallest else 0.6) * top
     return has_valley
+
+
+@kernel
+def own_share(host: Piece, piece: Piece) -> float:
+    """The share of a piece's signal, at least, that is in ions which are not the host's.
+
+    Such an ion is far commoner in its spectrum, and is not dwarfed by the host's under its top.
+    """
+    place, run = piece.first + highest(piece.curve) - host.first, highest(piece.amounts)
+    under = host.curve[place] * host.amounts[run] if 0 <= place < len(host.curve) else 0.0
+    signal, own = total(piece.spectrum), 0.0
+    share = dot(piece.spectrum, host.spectrum) / dot(host.spectrum, host.spectrum)
+    scale = max(_FAR_COMMONER * share, _DWARFED * under)
+    for m in range(len(piece.spectrum)):
+        own += piece.spectrum[m] * (piece.spectrum[m] > scale * (host.spectrum[m] + host.errors[m]))
+    return own / signal
 
 
 @kernel

@@ -7,12 +7,8 @@ import numpy as np
 
 from unstir.engine.arrays import Array
 from unstir.engine.jit import kernel
-from unstir.engine.likelihood.family_kernels import negative_binomial_terms
 from unstir.engine.row_solver.quadratic import Factor, minimise_quadratic
-from unstir.gcms.peaks.scan_sums import add_scaled, dot
-
-_MOST_STEPS = 50
-_TOLERANCE = 1e-4  # in log likelihood
+from unstir.gcms.peaks.scan_sums import dot
 
 
 @kernel
@@ -28,22 +24,3 @@ def improve_shares(parts: Array, weight: Array, miss: Array, shares: Array) -> f
         gradient[i], numbers[i] = -dot(weighted, miss), i
     factor = Factor(np.zeros(n, np.int64), np.zeros((n, n)), np.zeros(n), np.zeros(n))
     return minimise_quadratic(hessian, gradient, numbers, 1e-9, factor, shares)
-
-
-@kernel
-def negative_binomial_shares(
-    parts: Array, counts: Array, is_used: Array, floor: float, dispersion: float
-) -> Array:
-    """By Fisher's scoring. `floor` is added to the counts and to their means."""
-    shares, weight = np.zeros(len(parts)), np.zeros(len(counts))
-    for step in range(_MOST_STEPS):
-        miss = counts.copy()
-        for j in range(len(parts)):
-            add_scaled(miss, -shares[j], parts[j])
-        for m in range(len(counts)):
-            count = counts[m] + floor
-            mean = count - miss[m] * (step > 0)
-            weight[m] = is_used[m] * negative_binomial_terms(count, mean, dispersion)[3]
-        if not improve_shares(parts, weight, miss, shares) > _TOLERANCE and step:
-            break
-    return shares

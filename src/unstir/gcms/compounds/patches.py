@@ -15,9 +15,17 @@ from unstir.gcms.compounds.likeness import (
     closeness,
     contained_share,
     explained_parts,
+    own_share,
     summed,
 )
 from unstir.gcms.compounds.pieces import Piece
+
+_SLIGHT = 1.0  # of the baseline of its own ions; a lower piece may be no more than a ripple in it
+_DISTORTING = 0.02  # the error of shape from which a run's spectra may be distorted too
+_ALIKE = (
+    0.9  # the cosine between the roots of two spectra, above which one may be such a distortion
+)
+_LEAST_OWN_SHARE = 0.05  # of a piece's signal, in ions of its own, to be more than a distortion
 
 
 def gather(pieces: list[Piece], error: float) -> tuple[list[Piece], list[Piece]]:
@@ -26,7 +34,7 @@ def gather(pieces: list[Piece], error: float) -> tuple[list[Piece], list[Piece]]
     Small pieces go first, and a piece is looked at again when a neighbour has changed.
     """
     pieces = list(pieces)
-    order = np.argsort([piece.spectrum.sum() * piece.curve.sum() for piece in pieces]).tolist()
+    order = np.argsort([_area(piece) for piece in pieces]).tolist()
     firsts, ends = np.array([p.first for p in pieces]), np.array([p.end for p in pieces])
     alive, is_due, swells = np.ones(len(pieces), bool), [True] * len(pieces), []
 
@@ -55,15 +63,30 @@ def gather(pieces: list[Piece], error: float) -> tuple[list[Piece], list[Piece]]
     return peaks, swells + [piece for piece in kept if _is_swell(piece)]
 
 
+def _area(piece: Piece) -> float:
+    return float(piece.spectrum.sum() * piece.curve.sum() * piece.amounts.sum())
+
+
+def _is_distortion(piece: Piece, host: Piece) -> bool:
+    """A spectrum changes across a peak that overloads the source, or that is scanned slowly."""
+    ours, theirs = piece.spectrum, host.spectrum
+    likeness = np.sqrt(ours * theirs).sum() / np.sqrt(ours.sum() * theirs.sum())
+    is_alike = likeness > _ALIKE or own_share(host, piece) < _LEAST_OWN_SHARE
+    return bool(is_alike and _area(host) > _area(piece))
+
+
 def _parts(piece: Piece, hosts: list[Piece], error: float) -> tuple[Array, Array]:
     """The parts of the piece that are each host's and the baseline's, and which hosts it joins."""
     spectrum, n = piece.spectrum, len(hosts) + 1
     sines, joins, areas = np.array(
         [*(closeness(x, piece) for x in hosts), (1, 0, 0)], float
     ).T.copy()
-    is_slight = piece.is_broad or spectrum @ spectrum < 0.3 * (spectrum @ piece.background)
+    is_slight = piece.is_broad or spectrum @ spectrum < _SLIGHT * (spectrum @ piece.background)
     if not (is_slight or joins.any()):
         return np.zeros(n), joins
+    for j in np.argsort(sines[:-1]).tolist() if error > _DISTORTING else ():
+        if joins[j] and _is_distortion(piece, hosts[j]):
+            return np.eye(n)[j], joins
     spectra = np.array([*(host.spectrum for host in hosts), piece.background * is_slight])
     errors = np.array([*(host.errors for host in hosts), piece.errors * is_slight]) / sines[:, None]
     offered = Hosts(spectra, errors, sines, joins, areas)

@@ -29,6 +29,7 @@ class Piece(NamedTuple):
     is_cut_off: bool  # it topped before the first scan or after the last
     background: Array  # the spectrum of the baseline under it
     price: float
+    amounts: Array  # its height in each run of a batch, against the greatest
 
     @property
     def end(self) -> int:
@@ -61,6 +62,7 @@ def find_pieces(intensities: Array, window: Window, known: Calibration) -> list[
             is_cut_off=not -usual < apex < n_scans - 1 + usual,
             background=under[k],
             price=stretch.peak_price,
+            amounts=np.ones(1),
         )
         pieces += [piece] if np.count_nonzero(piece.spectrum) else []
     return pieces

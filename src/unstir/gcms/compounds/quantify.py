@@ -9,17 +9,16 @@ from unstir.engine.jit import kernel
 from unstir.gcms.calibration.noise import LEAST_ERROR
 from unstir.gcms.calibration.windows import Calibration, Window, stretch_of
 from unstir.gcms.compounds.freeform import freed, strengths_of
+from unstir.gcms.compounds.measures import best_ions
 from unstir.gcms.compounds.pieces import Piece
 from unstir.gcms.peaks.fitting import Fit, Stretch, fit_heights, start_fit
 from unstir.gcms.peaks.likelihood import UNSEEN, Readings, Working
-from unstir.gcms.peaks.scan_sums import add_scaled
-from unstir.gcms.peaks.selections import highest
+from unstir.gcms.peaks.scan_sums import curve_sums
 from unstir.gcms.peaks.shapes import Profiles
 
 # Nearly free: an ion that two close peaks share is better divided than given whole to either.
 _LAST_ION_PRICE = 0.02
 _LEAST_SIGNAL = 3.0  # the square of an ion's height over its noise
-_EDGE = 0.01  # of the height, where a peak is said to begin and end
 
 
 class Compound(NamedTuple):
@@ -29,12 +28,8 @@ class Compound(NamedTuple):
     profile: Array
     spectrum: Array
     apex: float
-    start: float
-    end: float
-    overlap: float
-    quantifier: int  # a column
+    ions: Array  # the columns of its quantifier and qualifiers
     signal_to_noise: float
-    is_saturated: bool
 
 
 class WindowResult(NamedTuple):
@@ -60,14 +55,13 @@ def quantify(
     heights[:n_peaks][strengths_of(fit)[0][:n_peaks] < _LEAST_SIGNAL] = 0
     spectra = np.zeros((len(heights), intensities.shape[1]))
     spectra[:, ions] = heights * known.noise.gain
-    totals = heights[:n_peaks].sum(axis=1)
-    signal, compounds = totals @ values[:n_peaks], []
-    for k, piece in enumerate(peaks):
-        if window.core.start <= piece.top < window.core.stop and totals[k]:
-            overlap = max(1 - totals[k] * (values[k] @ values[k]) / (values[k] @ signal), 0.0)
-            ion = _quantifier(stretch.readings, values[k], heights[k], fit.working.mean, ions)
-            whole = _with_curve(piece, values[k], scans)
-            compounds.append(Compound(*_outline(whole, spectra[k]), overlap, *ion))
+    best, ratios = _quantifiers(stretch.readings, fit, n_peaks)
+    columns = np.append(ions, -1)[best]
+    compounds = [
+        Compound(*_outline(_with_curve(piece, values[k], scans), spectra[k]), columns[k], ratios[k])
+        for k, piece in enumerate(peaks)
+        if window.core.start <= piece.top < window.core.stop and heights[k].any()
+    ]
     core = slice(window.core.start - scans.start, window.core.stop - scans.start)
     misfit, is_seen = _misfit(stretch.readings, fit.working)
     background = (values[n_peaks:] * is_seen)[:, core]
@@ -115,36 +109,31 @@ def _with_curve(piece: Piece, curve: Array, scans: slice) -> Piece:
     return piece._replace(first=scans.start - len(before) + start, curve=whole[start : last + 1])
 
 
-def _outline(piece: Piece, spectrum: Array) -> tuple[int, Array, Array, float, float, float]:
+def _outline(piece: Piece, spectrum: Array) -> tuple[int, Array, Array, float]:
     """The first fields of a `Compound`."""
-    above = piece.first + np.flatnonzero(piece.curve >= _EDGE * piece.curve.max())
-    total, apex = spectrum.sum(), piece.first + _apex(piece.curve)
-    return piece.first, piece.curve * total, spectrum / total, apex, above[0] - 0.5, above[-1] + 0.5
+    total = spectrum.sum()
+    return piece.first, piece.curve * total, spectrum / total, piece.first + _apex(piece.curve)
 
 
-@kernel
-def _quantifier(
-    readings: Readings, curve: Array, heights: Array, mean: Array, ions: Array
-) -> tuple[int, float, bool]:
-    """The ion to quantify by, its signal to noise, and whether the compound saturates any ion."""
-    top, square = highest(curve), 0.0
-    everything, is_clipped = np.zeros(len(heights)), np.zeros(len(heights), np.bool_)
-    for t in range(len(curve)):
-        if curve[t]:
-            square += curve[t] ** 2
-            add_scaled(everything, curve[t], mean[t])
-        for m in range(len(heights) if curve[t] > 0.5 * curve[top] else 0):
-            is_clipped[m] |= readings.counts[t, m] >= readings.ceiling
-    merits, is_saturated = np.zeros(len(heights)), False
-    for m in range(len(heights)):
-        share = heights[m] * square / (everything[m] + 1e-300)
-        # The quantifier is tall, and above all shared with nothing else.
-        merits[m] = heights[m] * share**4 * (1e-6 if is_clipped[m] else 1.0)
-        is_saturated |= is_clipped[m] and share > 0.5
-    best = highest(merits)
-    signal = heights[best] * curve[top]
-    level = max(mean[top, best] - signal, 0.0) + readings.floor
-    return ions[best], signal / np.sqrt(level + readings.dispersion * level**2), is_saturated
+def _quantifiers(readings: Readings, fit: Fit, n_peaks: int) -> tuple[Array, Array]:
+    """The ions to quantify each peak by, and the signal to noise of the first."""
+    values, heights = fit.profiles.values[:n_peaks], fit.regressions.heights[:n_peaks]
+    squares = (values**2).sum(axis=1, keepdims=True) + 1e-300
+    everything = curve_sums(values, fit.profiles.bounds, fit.working.mean) / squares
+    is_top = values > 0.5 * values.max(axis=1, keepdims=True)
+    is_clipped = np.zeros(heights.shape, bool)
+    if np.isfinite(readings.ceiling):
+        is_clipped = is_top @ (readings.counts >= readings.ceiling)
+    best, peaks, tops = (
+        best_ions(heights, everything, is_clipped),
+        np.arange(n_peaks),
+        values.argmax(1),
+    )
+    if not heights.size:
+        return best, np.zeros(n_peaks)
+    signal = heights[peaks, best[:, 0]] * values[peaks, tops]
+    level = np.maximum(fit.working.mean[tops, best[:, 0]] - signal, 0) + readings.floor
+    return best, signal / np.sqrt(level + readings.dispersion * level**2)
 
 
 @kernel
