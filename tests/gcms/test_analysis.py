@@ -92,7 +92,7 @@ def test_row_numbers_are_not_taken_for_carbons(tmp_path):
         read_ladder(path)
 
 
-def test_runs_are_aligned_gaps_are_fitted_and_the_blank_is_flagged():
+def test_runs_are_aligned_faint_peaks_are_measured_and_the_blank_is_flagged():
     spectra, apexes = random_spectra(12), np.linspace(50, 800, 12)
     areas = np.full((3, 12), 2e6)
     areas[1, 4], areas[1, 7] = 0, 2e3  # absent, and too faint to be found by itself
@@ -104,7 +104,7 @@ def test_runs_are_aligned_gaps_are_fitted_and_the_blank_is_flagged():
     result = analyse([replace(runs[0], name="a"), replace(runs[1], name="b")], blanks=runs[2])
     assert result.areas.shape == (12, 3)
     assert result.detected.to_numpy().T.tolist() == (areas > 1e4).tolist()
-    np.testing.assert_allclose(result.areas.T, areas, rtol=0.03, atol=1200)
+    np.testing.assert_allclose(result.areas.T, 0.3 * areas, rtol=0.03, atol=400)
     assert result.compounds["in_blank"].tolist() == (areas[2] > 0).tolist()
 
 

@@ -77,7 +77,7 @@ def test_a_few_runs_at_a_time_share_the_threads(n_runs, at_once, threads_within)
     assert [threads for _, threads in seen] == [threads_within] * at_once
 
 
-@pytest.mark.parametrize("n_saved", [2, 6])  # while deconvolving, and while filling gaps
+@pytest.mark.parametrize("n_saved", [2, 6])  # while deconvolving, and while measuring
 def test_a_resumed_batch_gives_the_same_files(n_saved, runs, run_command, interrupt_after):
     def files(folder):
         return {path.name: path.read_bytes() for path in folder.iterdir() if path.suffix != ".json"}
@@ -106,6 +106,6 @@ def test_a_cluster_gives_the_local_result(runs, run_command, monkeypatch):
         status, message = run_command(*arguments, "sent", "--scheduler", cluster.scheduler_address)
     assert status == 1
     assert "The sample bad was left out" in message
-    assert sum("run" in str(task["key"]) for task in stream.data) == 4 + 3
-    assert len(tables(runs / "sent")) == 5
+    assert sum("run" in str(task["key"]) for task in stream.data) == 4 + 3 + 3
+    assert len(tables(runs / "sent")) == 6
     assert tables(runs / "sent") == tables(runs / "local")

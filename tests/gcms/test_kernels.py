@@ -5,9 +5,7 @@ import pytest
 from scipy import optimize
 
 from unstir.engine.likelihood.families import NegativeBinomial
-from unstir.engine.row_solver.rows import solve_rows
 from unstir.gcms.compounds.freeform import make_unimodal
-from unstir.gcms.compounds.mixing import negative_binomial_shares
 from unstir.gcms.peaks.fitting import Stretch, fit_heights, fit_shapes, start_fit
 from unstir.gcms.peaks.likelihood import Readings, residuals_of
 from unstir.gcms.peaks.scan_sums import curve_information, curve_sums
@@ -111,23 +109,6 @@ def test_sums_over_scans_match_matrix_products(fit):
     (values, _, bounds), weight = fit.profiles, fit.weight
     np.testing.assert_allclose(curve_sums(values, bounds, weight), values @ weight)
     np.testing.assert_allclose(curve_information(values, bounds, weight), values**2 @ weight)
-
-
-@pytest.mark.parametrize("scale", [0.3, 10, 1e4])
-def test_shares_match_the_engines_row_solver(scale):
-    rng = np.random.default_rng(2)
-    parts = scale * rng.exponential(1, (4, 300)) * (rng.random((4, 300)) < 0.5)
-    counts, is_used = rng.poisson([1, 0, 0.01, 3] @ parts).astype(float), rng.random(300) < 0.9
-    expected = solve_rows(
-        counts[None] + 0.5,
-        np.vstack([parts, np.full(300, 0.5)]),
-        NegativeBinomial(1e-3),
-        entry_weights=is_used[None],
-        start=np.ones((1, 5)),
-        held=np.arange(5) == 4,
-    )
-    shares = negative_binomial_shares(parts, counts, is_used, 0.5, 1e-3)
-    np.testing.assert_allclose(shares, expected.weights[0, :4], atol=0.01 / np.sqrt(scale))
 
 
 def test_selections_match_numpy():

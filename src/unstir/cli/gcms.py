@@ -1,11 +1,22 @@
 """`unstir gcms`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from unstir.cli.options import Output, Quiet, Scheduler, Sheet, Threads
+from unstir.cli.options import (
+    Decimal,
+    Header,
+    Ignore,
+    Output,
+    Quiet,
+    RowNames,
+    Scheduler,
+    Sheet,
+    SkipRows,
+    Threads,
+)
 
 if TYPE_CHECKING:
     from unstir.io.output import OutputFolder
@@ -30,6 +41,13 @@ def gcms(
     blank: Annotated[
         list[Path] | None, typer.Option(help="A blank run, to flag what it holds; repeat for more.")
     ] = None,
+    targets: Annotated[
+        Path | None,
+        typer.Option(help="A table of compounds to measure: name, rt_min or ri, spectrum or ions."),
+    ] = None,
+    internal_standard: Annotated[
+        str | None, typer.Option(help="The compound to divide by: a target, or a library's name.")
+    ] = None,
     min_score: Annotated[
         float | None,
         typer.Option(
@@ -39,6 +57,11 @@ def gcms(
     ri_tolerance: Annotated[
         float, typer.Option(help="The difference of retention index that is still ordinary.")
     ] = 20.0,
+    header: Header = None,
+    row_names: RowNames = None,
+    skip_rows: SkipRows = None,
+    ignore: Ignore = None,
+    decimal: Decimal = None,
     threads: Threads = None,
     scheduler: Scheduler = None,
     quiet: Quiet = False,
@@ -49,12 +72,23 @@ def gcms(
 
     tables = ["compounds.csv", "spectra.csv", "areas.csv", "detected.csv", "peaks.csv"]
     inputs = {"runs": runs, "library": library, "ladder": ladder, "blanks": blank}
+    settings: dict[str, Any] = {
+        "internal_standard": internal_standard,
+        "min_score": min_score,
+        "ri_tolerance": ri_tolerance,
+        "header": header,
+        "row_names": row_names,
+        "skip_rows": skip_rows,
+        "ignore": ignore,
+        "decimal": decimal,
+    }
+    tables += ["candidates.csv"] * bool(library) + ["ratios.csv"] * bool(internal_standard)
     with running(
         "gcms",
         output,
-        writes=[*tables, *["candidates.csv"] * bool(library), "spectra.msp", "by_sample.csv"],
-        inputs=inputs | {"samples": samples},
-        settings={"min_score": min_score, "ri_tolerance": ri_tolerance, "threads": threads},
+        writes=[*tables, "spectra.msp", "by_sample.csv"],
+        inputs=inputs | {"samples": samples, "targets": targets},
+        settings=settings | {"threads": threads},
         threads=threads,
         quiet=quiet,
         scheduler=scheduler,
@@ -65,8 +99,8 @@ def gcms(
             library=library or None,
             ladder=ladder,
             blanks=blank or (),
-            min_score=min_score,
-            ri_tolerance=ri_tolerance,
+            targets=targets,
+            **settings,
         )
         job.publish(result)
 
@@ -77,7 +111,7 @@ def write_demo(folder: "OutputFolder", seed: int) -> None:
     import pandas as pd
 
     from unstir.gcms.identification.library import write_msp
-    from unstir.gcms.simulation import Simulation, alkane_spectra, simulate
+    from unstir.gcms.simulation import SECONDS_PER_SCAN, Simulation, alkane_spectra, simulate
     from unstir.io.output import write_table
 
     def save(simulation: Simulation, name: str) -> None:
@@ -89,11 +123,12 @@ def write_demo(folder: "OutputFolder", seed: int) -> None:
     truth, scans = base.compounds, np.arange(len(base.run.minutes))
     apexes = np.interp(truth["rt_min"], base.run.minutes, scans)
     for i, name in enumerate([*_DEMO_SAMPLES, "blank"]):
-        areas = truth["area"].to_numpy() * rng.lognormal(0, 0.5, len(truth))
-        truth[name] = areas * (np.arange(len(truth)) % 10 == 3 if name == "blank" else 1)
+        areas = truth["area"].to_numpy() / SECONDS_PER_SCAN * rng.lognormal(0, 0.5, len(truth))
+        areas *= np.arange(len(truth)) % 10 == 3 if name == "blank" else 1
+        truth[name] = areas * SECONDS_PER_SCAN
         drifted = apexes * (1 + 0.002 * i) - i
         save(
-            simulate(base.spectra, apexes=drifted, areas=truth[name].to_numpy(), seed=seed + i),
+            simulate(base.spectra, apexes=drifted, areas=areas, seed=seed + i),
             name,
         )
     carbons, rungs = range(10, 19), np.linspace(25, scans[-1] - 35, 9)

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.collections import PolyCollection
+from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.text import Text
 
 from unstir.engine.arrays import Array
@@ -106,6 +107,66 @@ def plot_spectra(
         ax.plot(*points.T, color=colour, linewidth=0.4 if colour == "black" else 0.9)
     ax.set(xlim=(0, columns), ylim=(-n_rows, 0))
     ax.set_axis_off()
+    return ax
+
+
+def plot_overlays(
+    analysis: Analysis, compounds: Sequence[str], columns: int = 4, ax: Axes | None = None
+) -> Axes:
+    """A sheet with each compound's quantifier ion in all runs, on their common clock.
+
+    Blanks are grey, and runs that do not show the compound are dotted.
+    """
+    columns = min(columns, len(compounds))
+    n_rows = -(-len(compounds) // columns)
+    ax = axes_or_new(ax, (3 * columns, 1.5 * n_rows))
+    rows, roles = analysis.compounds.index.get_indexer(compounds), analysis.samples.sheet["role"]
+    tints = [MUTED if x == "blank" else _PALETTE[r % len(_PALETTE)] for r, x in enumerate(roles)]
+    lines, styles = [], np.where(analysis.detected.to_numpy()[rows].ravel(), "-", ":")
+    for i, k in enumerate(rows.tolist()):
+        row, left, top = analysis.compounds.iloc[k], i % columns + 0.04, -(i // columns)
+        reach = np.nan_to_num(row["end_min"] - row["start_min"]) + 1e-9
+        traces = [_trace(run, k, row["rt_min"], reach) for run in analysis.runs]
+        low, high = (
+            np.concatenate([[[0, 0]], *traces]).min(0),
+            np.concatenate([[[0, 0]], *traces]).max(0),
+        )
+        scale = [0.9, 0.72] / (high - low + 1e-300)
+        lines += [[left, top - 0.97] + (trace - low) * scale for trace in traces]
+        name = f": {plain(row['match'], 20)}" if row["match"] not in ("", "no match") else ""
+        title = f"{compounds[i]}, {row['rt_min']:.2f} min{name}\nm/z {row['quant_mz']}"
+        ax.text(
+            left, top - 0.05, f"{title}\n{_short(float(f'{high[1]:.2g}'))}", va="top", fontsize=8
+        )
+    ax.add_collection(LineCollection(lines, colors=tints, linestyles=[*styles], linewidths=0.8))
+    ax.set(xlim=(0, columns), ylim=(-n_rows, 0))
+    ax.set_axis_off()
+    return ax
+
+
+def _trace(run: Deconvolution, k: int, middle: float, reach: float) -> Array:
+    """Points of minutes from the `middle`, and readings."""
+    stored = slice(*run.traces.indptr[k : k + 2])
+    after = run.common_minutes[run.traces.indices[stored]] - middle
+    return np.asarray(np.column_stack([after, run.traces.data[stored]])[np.abs(after) < reach])
+
+
+def plot_calibration(analysis: Analysis, compound: str, ax: Axes | None = None) -> Axes:
+    """A compound's standards and its line, with the other runs at the levels that it gives."""
+    if analysis.calibration is None or compound not in analysis.calibration.index:
+        raise InputError(f"{compound} has no calibration curve.")
+    ax, curve = axes_or_new(ax, (4, 3)), analysis.calibration.loc[compound]
+    responses = (analysis.areas if analysis.ratios is None else analysis.ratios).loc[compound]
+    levels = pd.Series(analysis.chosen["levels"])
+    others = responses.drop(levels.index)
+    ends = np.array([0, curve["highest_level"]])
+    ax.plot(ends, curve["intercept"] + curve["slope"] * ends, color=MUTED, linewidth=0.8)
+    ax.plot(levels, responses[levels.index], "o", color=ACCENT, markersize=4)
+    ax.plot((others - curve["intercept"]) / curve["slope"], others, "x", color=CONTRAST)
+    name = f"{compound} {plain(analysis.compounds.at[compound, 'match'], 24)}"
+    ax.text(0.03, 0.95, name, transform=ax.transAxes, va="top", fontsize=9)
+    ax.set_xlabel("level")
+    ax.yaxis.set_major_formatter(lambda value, _: _short(value))
     return ax
 
 

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 _MOST_STRIPS, _MOST_ZOOMS, _MOST_AREA_COLUMNS = 5, 6, 24
 _MOST_NAMED, _MOST_UNNAMED, _SHEET = 240, 24, 60
+_MOST_OVERLAID, _MOST_CURVES = 240, 12
 _COMPOUNDS_PER_STRIP = 80
 _LONGEST_NAME = 44
 _COLUMNS = {
@@ -31,6 +32,8 @@ _COLUMNS = {
     "signal_to_noise": "S/N",
     "quant_mz": "ion",
     "overlap": "overlap",
+    "qc_cv": "QC CV",
+    "qc_drift": "QC drift",
     "runner_up": "runner-up",
 }
 
@@ -50,7 +53,10 @@ def build_report(analysis: Analysis) -> Page:
         _coelutions(page, analysis, run)
         _spectra(page, analysis)
     if len(compounds) and len(runs) > 1:
+        _overlays(page, analysis)
         _areas(page, analysis)
+    if analysis.calibration is not None and len(analysis.calibration):
+        _calibration(page, analysis, analysis.calibration)
     _fit(page, analysis, run)
     return page
 
@@ -101,11 +107,21 @@ def _compounds(page: Page, analysis: Analysis) -> None:
         "to other compounds: near 1, the area and the spectrum are less certain.",
     )
     table = compounds.reindex(columns=list(_COLUMNS)).dropna(axis=1, how="all")
-    table = table.round({"ri": 0, "score": 2, "probability": 2, "signal_to_noise": 0, "overlap": 2})
+    table = table.round(
+        {
+            "ri": 0,
+            "score": 2,
+            "probability": 2,
+            "signal_to_noise": 0,
+            "overlap": 2,
+            "qc_cv": 2,
+            "qc_drift": 2,
+        }
+    )
     table["rt_min"] = table["rt_min"].map("{:.3f}".format)
     for column in table.filter(["match", "runner_up"]):
         table[column] = table[column].map(_shortened)
-    flags = compounds.filter(["saturated", "in_blank"])
+    flags = compounds.filter(["saturated", "cut", "in_blank"])
     table["notes"] = [", ".join(flags.columns[row]).replace("_", " ") for row in flags.to_numpy()]
     table = table.loc[:, (table != "").any()]
     page.table(table.sort_values("area", ascending=False).rename(columns=_COLUMNS))
@@ -159,12 +175,49 @@ def _spectra(page: Page, analysis: Analysis) -> None:
         page.figure(figure, f"Spectra from {sheet[0]} to {sheet[-1]}", dpi=100)
 
 
+def _overlays(page: Page, analysis: Analysis) -> None:
+    ranked = analysis.compounds.assign(named=~analysis.compounds["match"].isin(["", "no match"]))
+    ranked = ranked.sort_values([*ranked.filter(["target"]), "named", "area"], ascending=False)
+    names = sorted(ranked.index[:_MOST_OVERLAID])
+    page.section(
+        "Each compound in all runs",
+        "The readings of its quantifier ion, after alignment, with the highest as a number. Blanks "
+        "are grey, and runs that do not show the compound are dotted."
+        + f" The {_MOST_OVERLAID} largest are drawn, those with a name first."
+        * (len(ranked) > _MOST_OVERLAID),
+    )
+    for first in range(0, len(names), _SHEET):
+        sheet = names[first : first + _SHEET]
+        figure, (ax,) = panels(
+            size=(2.4 * min(len(sheet), 5), 1.3 * -(-len(sheet) // 5)), layout=None
+        )
+        figure.subplots_adjust(0, 0, 1, 1)
+        plots.plot_overlays(analysis, sheet, 5, ax=ax)
+        page.figure(figure, f"All runs' traces from {sheet[0]} to {sheet[-1]}", dpi=100)
+
+
+def _calibration(page: Page, analysis: Analysis, curves: pd.DataFrame) -> None:
+    page.section(
+        "Calibration",
+        "Standards (dots) and the other runs (crosses), for the compounds that follow the levels. "
+        "The limits of detection and quantification are in the levels' unit. "
+        "concentrations.csv has each run's values; beyond the levels they are extrapolated.",
+    )
+    names = sorted(analysis.compounds.loc[curves.index, "area"].nlargest(_MOST_CURVES).index)
+    figure, axes = _grid(len(names), 3, 2.2)
+    for name, ax in zip(names, axes, strict=True):
+        plots.plot_calibration(analysis, name, ax)
+    _show(page, figure, 3, "Calibration curves")
+    table = analysis.compounds.loc[curves.index, ["match"]].map(_shortened).join(curves)
+    page.table(table.rename(columns=lambda name: name.replace("_", " ")))
+
+
 def _areas(page: Page, analysis: Analysis) -> None:
     areas, detected = (x.iloc[:, :_MOST_AREA_COLUMNS] for x in (analysis.areas, analysis.detected))
     page.section(
         "Areas",
-        "An area in brackets is from fitting the known spectrum, in a run where the compound was "
-        "not found by itself."
+        "Intensity times seconds. An area is in brackets where its run does not show the compound "
+        "at a signal to noise of 3, and empty where the run's end cuts the peak."
         + f" The first {_MOST_AREA_COLUMNS} runs are shown."
         * (len(analysis.runs) > _MOST_AREA_COLUMNS),
     )

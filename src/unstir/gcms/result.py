@@ -32,6 +32,11 @@ class Analysis(Result):
         A row for each compound in each run, with its time, quantifier area and qualifier ratios.
     candidates
         The best library entries for each compound; None without a library.
+    ratios
+        The areas over the internal standard's; None without one.
+    calibration, concentrations
+        The curves of the compounds that follow the standards' levels, and what they give for each
+        run; None without standards.
     runs
         Each run's part of the fit, with the rows of `compounds`.
     samples
@@ -48,6 +53,9 @@ class Analysis(Result):
     runs: list[Deconvolution]
     samples: Samples
     candidates: pd.DataFrame | None = None
+    ratios: pd.DataFrame | None = None
+    calibration: pd.DataFrame | None = None
+    concentrations: pd.DataFrame | None = None
     library: Library | None = None
     ladder: Ladder | None = None
     chosen: dict[str, Any] = field(default_factory=dict)
@@ -63,8 +71,11 @@ class Analysis(Result):
             "spectra.csv": self.spectra.astype("float32"),
             "areas.csv": self.areas,
             "detected.csv": self.detected,
+            "ratios.csv": self.ratios,
+            "calibration.csv": self.calibration,
+            "concentrations.csv": self.concentrations,
         }
-        files = {name: table_writer(table) for name, table in tables.items()}
+        files = {name: table_writer(x) for name, x in tables.items() if x is not None}
         files["peaks.csv"] = table_writer(self.peaks, index=False)
         if self.candidates is not None:
             files["candidates.csv"] = table_writer(self.candidates, index=False)
@@ -73,7 +84,10 @@ class Analysis(Result):
     def by_sample(self) -> BySample:
         names = self.compounds["match"].replace("no match", "")
         labels = (names + self.compounds["rt_min"].map(" at {:.2f} min".format)).str.strip()
-        return BySample(self.areas.T, "signal", labels=labels.to_dict())
+        if self.ratios is None:
+            return BySample(self.areas.T, "signal", labels=labels.to_dict())
+        ratios = self.ratios.drop(self.chosen["internal_standard"])
+        return BySample(ratios.T, "amount", labels=labels[ratios.index].to_dict())
 
     def report(self) -> "Page":
         from unstir.gcms.report import build_report

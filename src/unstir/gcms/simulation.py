@@ -12,13 +12,13 @@ from unstir.gcms.reading.run import Run
 
 _MASSES = np.arange(40, 401)
 _BLEED = {73: 0.1, 96: 0.05, 133: 0.06, 191: 0.07, 207: 0.42, 208: 0.09, 281: 0.17, 355: 0.04}
-_SECONDS_PER_SCAN = 0.3
+SECONDS_PER_SCAN = 0.3
 _FIRST_MINUTE = 5.0
 
 
 @dataclass(frozen=True)
 class Simulation:
-    """A run, each compound's `rt_min` and `area`, and its spectrum."""
+    """A run, each compound's `rt_min` and `area` (intensity times seconds), and its spectrum."""
 
     run: Run
     compounds: pd.DataFrame
@@ -119,8 +119,11 @@ def simulate(
         mean[scans] += area * spectrum * _skew_normal(z, 3 * tailing) / sigma
     readings = gain * rng.poisson(mean / gain)
     readings = np.minimum(readings * (readings >= threshold), ceiling)
-    minutes = _FIRST_MINUTE + np.arange(n_scans) * _SECONDS_PER_SCAN / 60
-    truth = {"rt_min": np.interp(apexes, np.arange(n_scans), minutes), "area": areas}
+    minutes = _FIRST_MINUTE + np.arange(n_scans) * SECONDS_PER_SCAN / 60
+    truth = {
+        "rt_min": np.interp(apexes, np.arange(n_scans), minutes),
+        "area": np.multiply(areas, SECONDS_PER_SCAN),
+    }
     return Simulation(Run(minutes, masses, readings, name), pd.DataFrame(truth, table.index), table)
 
 

@@ -13,6 +13,7 @@ from unstir.gcms.reading.formats import read_run
 from unstir.gcms.reading.run import Run
 from unstir.io.resume import map_resumably
 from unstir.io.samples import Samples
+from unstir.io.tables import TableOptions
 
 log = logging.getLogger(__name__)
 
@@ -29,15 +30,19 @@ class Injection(NamedTuple):
     source: Run | Path
     name: str
     is_blank: bool
+    table: TableOptions
+    reads_selected: bool = False  # the ions that were monitored between its full scans
 
     def read(self) -> Run:
-        run = self.source if isinstance(self.source, Run) else read_run(self.source)
-        return run.named(self.name)
+        run = self.source if isinstance(self.source, Run) else read_run(self.source, **self.table)
+        if (part := run.selected_ions if self.reads_selected else run) is None:
+            raise InputError(f"{self.name} lacks the selected ions that the first run has.")
+        return part.named(self.name)
 
 
-def injections_of(samples: Samples) -> list[Injection]:
-    roles = samples.sheet["role"]
-    return [Injection(x, name, roles[name] == "blank") for name, x in samples.sources.items()]
+def injections_of(samples: Samples, table: TableOptions) -> list[Injection]:
+    is_blank = samples.sheet["role"] == "blank"
+    return [Injection(x, name, bool(is_blank[name]), table) for name, x in samples.sources.items()]
 
 
 def map_runs(
@@ -66,9 +71,9 @@ def _within_a_run(
         tracker.reset(token)
 
 
-def deconvolve_all(samples: Samples) -> tuple[Samples, list[Deconvolution]]:
+def deconvolve_all(samples: Samples, table: TableOptions) -> tuple[Samples, list[Deconvolution]]:
     """One bad sample among several is left out; a bad blank would change the flags."""
-    injections = injections_of(samples)
+    injections = injections_of(samples, table)
     n_samples = sum(not injection.is_blank for injection in injections)
     ordered = sorted(injections, key=lambda injection: not injection.is_blank)  # to fail early
     outcomes = map_runs(_attempt, n_samples > 1, ordered, "Deconvolving the runs")

@@ -6,21 +6,22 @@ import numpy as np
 import pandas as pd
 
 from unstir.engine.arrays import Array
-from unstir.gcms.batch.fitting import DETECTED
-from unstir.gcms.compounds.deconvolution import Deconvolution
+from unstir.gcms.batch.fitting import DETECTED, Batch
 
 _BLANK_SHARE = 1 / 3  # of its largest area anywhere, from which a compound is flagged
 
 
 class Tables(NamedTuple):
+    """As `Analysis` has them."""
+
     compounds: pd.DataFrame
     areas: pd.DataFrame
     detected: pd.DataFrame
     peaks: pd.DataFrame
 
 
-def tabulated(runs: list[Deconvolution], minutes: Array, is_blank: pd.Series) -> Tables:
-    """The runs have the same rows, whose times on the common clock are `minutes`."""
+def tabulated(batch: Batch, is_blank: pd.Series) -> Tables:
+    runs, minutes, _ = batch
     names, samples, blanks = runs[0].compounds.index, is_blank.index, is_blank.to_numpy()
     peaks = pd.concat([run.compounds for run in runs], keys=samples).reset_index()
     peaks.loc[peaks["cut"], ["area", "quant_area"]] = np.nan
@@ -29,7 +30,7 @@ def tabulated(runs: list[Deconvolution], minutes: Array, is_blank: pd.Series) ->
         return np.asarray(peaks[column].to_numpy().reshape(len(runs), -1).T)
 
     areas, known = by_run("area"), np.nan_to_num(by_run("area"))
-    detected = (by_run("signal_to_noise") >= DETECTED) | (len(runs) == 1)
+    detected = by_run("signal_to_noise") >= (DETECTED if len(runs) > 1 or batch.targets else 0)
     merits = (known + 1e-9 * by_run("height")) * np.where(blanks, 1e-12, 1)
     largest = merits.argmax(axis=1)
     compounds = peaks.iloc[largest * len(names) + np.arange(len(names)), 2:].set_axis(names)

@@ -12,7 +12,7 @@ from unstir.engine.parallel.blocks import map_items, use_threads
 from unstir.errors import InputError
 from unstir.gcms.calibration.preparation import calibrated
 from unstir.gcms.calibration.windows import Calibration, cut_windows
-from unstir.gcms.compounds.measures import N_IONS, Fitted, measures_of, seconds_of
+from unstir.gcms.compounds.measures import N_IONS, Fitted, measures_of, seconds_of, traces_of
 from unstir.gcms.compounds.patches import gather
 from unstir.gcms.compounds.pieces import by_window, find_pieces, without_repeats
 from unstir.gcms.compounds.quantify import WindowResult, quantify
@@ -42,6 +42,10 @@ class Deconvolution:
         The root mean square of the residuals, in units of the noise.
     calibration
         The noise, the peak shape and the skew that were learnt from the run.
+    traces : sparse (n_compounds, n_scans)
+        The readings of each compound's quantifier ion, across its peak.
+    common_minutes : (n_scans,)
+        The scans' times on the clock of the run's batch.
     """
 
     name: str
@@ -54,6 +58,8 @@ class Deconvolution:
     background_spectra: Array
     misfit: Array
     calibration: Calibration
+    traces: Matrix
+    common_minutes: Array
 
     @property
     def seconds(self) -> Array:
@@ -145,6 +151,8 @@ def _assembled(
         fitted.background_spectra,
         np.concatenate([result.misfit for result in results]),
         known,
+        traces_of(fitted.shapes, intensities, ions),
+        run.minutes,
     )
 
 

@@ -29,7 +29,7 @@ def seconds_of(minutes: Array) -> Array:
     """The time that each scan stands for. A pause in the recording belongs to none."""
     steps = 60 * np.diff(minutes)
     steps = np.minimum(steps, ndimage.median_filter(steps, 5, mode="mirror"))
-    return np.asarray(np.append(steps, steps[-1]) + np.append(steps[0], steps)) / 2
+    return np.asarray((np.append(steps, steps[-1]) + np.append(steps[0], steps)) / 2)
 
 
 def best_ions(own: Array, everything: Array, is_clipped: Array) -> Array:
@@ -70,6 +70,13 @@ def measures_of(
     table["saturated"] = _is_saturated(fitted, readings, noise.ceiling)
     table["cut"] = (shapes[:, [0, len(minutes) - 1]].toarray() > _CUT).any(axis=1)
     return pd.DataFrame(table)
+
+
+def traces_of(shapes: Matrix, readings: Array, ions: Array) -> Matrix:
+    """The readings of each compound's quantifier, over the scans of its peak."""
+    rows = np.repeat(np.arange(len(ions)), np.diff(shapes.indptr))
+    values = readings[shapes.indices, ions[rows, 0]].clip(0).astype(np.float32)
+    return sparse.csr_array((values, shapes.indices, shapes.indptr), shapes.shape)
 
 
 def _ion_areas(

@@ -4,7 +4,7 @@ Curves are in order of their starts, so those that one overlaps follow it withou
 and j >= k are pair number `pairs[k] + j - k`.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -13,6 +13,8 @@ from unstir.engine.arrays import Array, Matrix
 from unstir.engine.jit import inline, lean_kernel
 from unstir.engine.vector import at_least, at_most
 from unstir.gcms.peaks.scan_sums import add_scaled
+
+_single: Any = np.float32  # a double among them would halve the loops' speed
 
 UNRECORDED = -1.0  # in place of a count
 # In deviance. Noise alone lifts half of all ions above zero, and they would add to small peaks.
@@ -76,15 +78,15 @@ def add_signal(curves: Curves, spectra: Array, signal: Array) -> None:
     for t in range(len(signal)):
         for e in range(curves.starts[t], curves.starts[t + 1]):
             if curves.values[e]:
-                add_scaled(signal[t], np.float32(curves.values[e]), spectra[curves.rows[e]])
+                add_scaled(signal[t], _single(curves.values[e]), spectra[curves.rows[e]])
 
 
 @lean_kernel
 def weigh(counts: Array, detector: Detector, out: Residuals) -> None:
     """`out.miss` comes as the fitted mean."""
-    floors, error = detector.floors, np.float32(detector.error)
-    threshold, ceiling = np.float32(detector.threshold), np.float32(detector.ceiling)
-    zero, one, outlier = np.float32(0), np.float32(1), np.float32(_OUTLIER)
+    floors, error = detector.floors, _single(detector.error)
+    threshold, ceiling = _single(detector.threshold), _single(detector.ceiling)
+    zero, one, outlier = _single(0), _single(1), _single(_OUTLIER)
     for t in range(len(counts)):
         row, weight, miss = counts[t], out.weight[t], out.miss[t]
         for m in range(len(row)):
@@ -93,7 +95,7 @@ def weigh(counts: Array, detector: Detector, out: Residuals) -> None:
             shortfall, curvature = _under_threshold(mean, threshold)
             is_hidden = (count == zero) & (threshold > zero)
             residual = -shortfall if is_hidden else count - mean
-            trust = at_most(outlier * np.sqrt(variance) / (abs(residual) + np.float32(1e-9)), one)
+            trust = at_most(outlier * np.sqrt(variance) / (abs(residual) + _single(1e-9)), one)
             is_void = (count < zero) | ((count >= ceiling) & (mean > count))
             curvature = curvature if is_hidden else one
             weight[m] = zero if is_void else trust * curvature / variance
@@ -106,11 +108,11 @@ def _under_threshold(mean: float, threshold: float) -> tuple[float, float]:
 
     Also that amount's slope in the mean. A parabola and its tangent stand in for Mills's ratio.
     """
-    deviation = np.sqrt(mean + np.float32(0.5))
-    depth = at_least((mean - threshold) / deviation + np.float32(2.4), np.float32(0))
-    slope = at_most(np.float32(0.27) * depth, np.float32(1))
-    ratio = slope * (depth - slope / np.float32(0.54))
-    return at_most(ratio * deviation, mean), at_least(slope, np.float32(_LEAST_CURVATURE))
+    deviation = np.sqrt(mean + _single(0.5))
+    depth = at_least((mean - threshold) / deviation + _single(2.4), _single(0))
+    slope = at_most(_single(0.27) * depth, _single(1))
+    ratio = slope * (depth - slope / _single(0.54))
+    return at_most(ratio * deviation, mean), at_least(slope, _single(_LEAST_CURVATURE))
 
 
 def spectra_system(curves: Curves, residuals: Residuals) -> tuple[Array, Array]:
@@ -133,11 +135,11 @@ def _fill_system(
             weighted[m] = weight[m] * miss[m]
         for e in range(starts[t], starts[t + 1]):
             if values[e]:
-                add_scaled(pull[rows[e]], np.float32(values[e]), weighted)
+                add_scaled(pull[rows[e]], _single(values[e]), weighted)
                 for f in range(e, starts[t + 1]):
                     if values[f]:
                         pair = pairs[rows[e]] + rows[f] - rows[e]
-                        add_scaled(gram[pair], np.float32(values[e] * values[f]), weight)
+                        add_scaled(gram[pair], _single(values[e] * values[f]), weight)
 
 
 @lean_kernel
@@ -157,9 +159,9 @@ def descend(
                 continue
             own, spectrum, wish = gram[pairs[k]], spectra[k], pull[k]
             for m in range(len(change)):
-                wanted = spectrum[m] + wish[m] / (own[m] + np.float32(1e-20))
-                is_worthy = wanted * abs(wanted) * own[m] > np.float32(_ION_PRICE)
-                change[m] = (wanted if is_worthy else np.float32(0)) - spectrum[m]
+                wanted = spectrum[m] + wish[m] / (own[m] + _single(1e-20))
+                is_worthy = wanted * abs(wanted) * own[m] > _single(_ION_PRICE)
+                change[m] = (wanted if is_worthy else _single(0)) - spectrum[m]
                 spectrum[m] += change[m]
             for j in range(max(k - reach, 0), k + pairs[k + 1] - pairs[k]):
                 low, high = min(j, k), max(j, k)

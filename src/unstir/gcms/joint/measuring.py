@@ -7,7 +7,7 @@ import pandas as pd
 
 from unstir.engine.arrays import Array
 from unstir.gcms.compounds.deconvolution import Deconvolution
-from unstir.gcms.compounds.measures import Fitted, measures_of
+from unstir.gcms.compounds.measures import Fitted, measures_of, traces_of
 from unstir.gcms.joint.catalogue import Catalogue
 from unstir.gcms.joint.profiles import HEIGHT, SHIFT
 from unstir.gcms.joint.run_fit import Recording, RunFit
@@ -53,6 +53,8 @@ def measured(recording: Recording, catalogue: Catalogue, ions: Array) -> Deconvo
         background_curves=fitted.background_curves,
         background_spectra=fitted.background_spectra,
         misfit=_misfit(weight, miss, fit.counts),
+        traces=traces_of(fitted.shapes, readings, ions),
+        common_minutes=fit.times * catalogue.step,
     )
 
 

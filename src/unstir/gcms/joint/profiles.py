@@ -179,7 +179,7 @@ def best_step(
 
 @kernel
 def pulls_left(starts: Array, system: System, change: Array) -> Array:
-    """What each entry still pulls by after its `change`. Times its variance, it is its deviation."""
+    """Each entry's pull after its `change`. Times its variance, that is its deviation."""
     left, cell = system.scan_pulls.copy(), 0
     for t in range(len(starts) - 1):
         for e in range(starts[t], starts[t + 1]):
