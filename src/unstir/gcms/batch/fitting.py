@@ -20,7 +20,6 @@ from unstir.gcms.joint.measuring import measured
 from unstir.gcms.joint.run_fit import Recording, counts_of
 from unstir.gcms.joint.targeting import Target, with_targets
 
-DETECTED = 3.0  # the signal to noise from which a run shows a compound
 _NEAR_CEILING = 0.9  # of the detector's ceiling; an ion that reaches it is no quantifier
 
 _Member = tuple[Injection, Deconvolution, Warp]
@@ -39,7 +38,8 @@ def fit_batch(
 ) -> Batch:
     """`alone` is what each run showed by itself. For one run without targets, that is all."""
     if len(alone) == 1 and not targets:
-        return Batch(alone, alone[0].compounds["rt_min"].to_numpy(), {})
+        table = alone[0].compounds.assign(detected=True)
+        return Batch([replace(alone[0], compounds=table)], table["rt_min"].to_numpy(), {})
     batch = _fitted(injections, alone, targets)
     monitored = injections[0].read().selected_ions if targets else None
     selected = [x for x in targets if monitored is not None and x.masses[0] in monitored.masses]
@@ -59,7 +59,7 @@ def _fitted(
     catalogue, wanted = with_targets(catalogue, targets, alignment.warps)
     ions = _ions(catalogue, dict(zip(wanted, targets, strict=True)))
     runs = map_runs(_measure, (catalogue, ions), members, "Measuring the runs")
-    is_kept = np.any([run.compounds["signal_to_noise"] >= DETECTED for run in runs], axis=0)
+    is_kept = np.any([run.compounds["detected"] for run in runs], axis=0)
     is_kept[wanted] = True
     minutes = catalogue.templates.apexes * catalogue.step
     rows = np.flatnonzero(is_kept)[np.argsort(minutes[is_kept], kind="stable")]

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from unstir.engine.arrays import Array
-from unstir.gcms.batch.fitting import DETECTED, Batch
+from unstir.gcms.batch.fitting import Batch
 
 _BLANK_SHARE = 1 / 3  # of its largest area anywhere, from which a compound is flagged
 
@@ -30,10 +30,11 @@ def tabulated(batch: Batch, is_blank: pd.Series) -> Tables:
         return np.asarray(peaks[column].to_numpy().reshape(len(runs), -1).T)
 
     areas, known = by_run("area"), np.nan_to_num(by_run("area"))
-    detected = by_run("signal_to_noise") >= (DETECTED if len(runs) > 1 or batch.targets else 0)
+    detected = by_run("detected")
     merits = (known + 1e-9 * by_run("height")) * np.where(blanks, 1e-12, 1)
     largest = merits.argmax(axis=1)
     compounds = peaks.iloc[largest * len(names) + np.arange(len(names)), 2:].set_axis(names)
+    compounds = compounds.drop(columns="detected")
     if len(runs) > 1:
         shift = minutes - compounds["rt_min"]
         for column in ("rt_min", "start_min", "end_min"):

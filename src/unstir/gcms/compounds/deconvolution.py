@@ -139,7 +139,6 @@ def _assembled(
     ions = np.array([c.ions for c in found], np.int64).reshape(-1, N_IONS)
     table = measures_of(fitted, run.minutes, run.masses, intensities, known.noise, ions)
     table.insert(0, "rt_min", np.interp([c.apex for c in found], np.arange(n_scans), run.minutes))
-    table.insert(5, "signal_to_noise", np.array([c.signal_to_noise for c in found]))
     return Deconvolution(
         run.name,
         table.set_axis(names),

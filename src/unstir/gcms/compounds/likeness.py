@@ -14,7 +14,6 @@ from unstir.gcms.peaks.scan_sums import add_scaled, dot, total
 from unstir.gcms.peaks.selections import descending, highest
 
 _TOLERANCE = 0.15  # by which an ion's share may change across one compound's peak
-_FAR_COMMONER, _DWARFED = 3.0, 0.7  # times the host's ion: in the spectra, and in the scan
 _LEAST_OWN_SHARE = 0.02
 _TOUCHING = 2e-6  # the least squared cosine between curves that touch
 
@@ -79,22 +78,6 @@ def _has_valley(rising: Array, tallest: float) -> bool:
         # On a far taller peak's foot, a shallow dip is more likely the fit's than the column's.
         has_valley |= value < (0.9 if top > 0.05 * tallest else 0.6) * top
     return has_valley
-
-
-@kernel
-def own_share(host: Piece, piece: Piece) -> float:
-    """The share of a piece's signal, at least, that is in ions which are not the host's.
-
-    Such an ion is far commoner in its spectrum, and is not dwarfed by the host's under its top.
-    """
-    place, run = piece.first + highest(piece.curve) - host.first, highest(piece.amounts)
-    under = host.curve[place] * host.amounts[run] if 0 <= place < len(host.curve) else 0.0
-    signal, own = total(piece.spectrum), 0.0
-    share = dot(piece.spectrum, host.spectrum) / dot(host.spectrum, host.spectrum)
-    scale = max(_FAR_COMMONER * share, _DWARFED * under)
-    for m in range(len(piece.spectrum)):
-        own += piece.spectrum[m] * (piece.spectrum[m] > scale * (host.spectrum[m] + host.errors[m]))
-    return own / signal
 
 
 @kernel

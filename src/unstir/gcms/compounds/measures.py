@@ -60,6 +60,7 @@ def measures_of(
         "end_min": edges[1],
         "area": profiles @ seconds,
         "height": profiles.max(axis=1).toarray().ravel() if len(ions) else np.zeros(0),
+        "signal_to_noise": _signal_to_noise(fitted, noise, ions[:, 0]),
         "quant_mz": masses[ions[:, 0]],
         "quant_area": quantified,
     }
@@ -96,6 +97,19 @@ def _ion_areas(
         )
     is_recorded = np.bincount(inside.row, values >= 0, n) > 0
     return np.where(is_recorded & (ions >= 0), areas.clip(0), np.nan)
+
+
+def _signal_to_noise(fitted: Fitted, noise: Noise, ions: Array) -> Array:
+    """The quantifier's height, over the noise of everything else at the peak's top."""
+    n = len(ions)
+    tops, parts = fitted.shapes.argmax(axis=1) if n else np.zeros(0, int), []
+    for curves, spectra in (fitted[:2], fitted[2:4]):
+        under = sparse.coo_array(sparse.csc_array(curves)[:, tops])
+        counts = under.data * spectra[under.row, ions[under.col]] / noise.gain
+        parts += [np.bincount(under.col, counts * x, n) for x in (1, under.row == under.col)]
+    compounds, signal, background, _ = parts
+    level = np.maximum(compounds - signal, 0) + background + noise.floor
+    return np.asarray(signal / np.sqrt(level + (noise.error / 2 * level) ** 2))
 
 
 def _is_saturated(fitted: Fitted, readings: Array, ceiling: float) -> Array:

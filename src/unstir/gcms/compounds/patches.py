@@ -8,6 +8,7 @@ unless a valley parts it from them, as one parts two isomers.
 from collections.abc import Iterator
 
 import numpy as np
+from scipy import ndimage
 
 from unstir.engine.arrays import Array
 from unstir.gcms.compounds.likeness import (
@@ -15,17 +16,21 @@ from unstir.gcms.compounds.likeness import (
     closeness,
     contained_share,
     explained_parts,
-    own_share,
     summed,
 )
 from unstir.gcms.compounds.pieces import Piece
 
 _SLIGHT = 1.0  # of the baseline of its own ions; a lower piece may be no more than a ripple in it
+# Up to this many times the baseline, a piece of this likeness to it is a step or a surge in it.
+_HIGHEST_STEP, _LIKE_BASELINE = 3.0, 0.93
 _DISTORTING = 0.02  # the error of shape from which a run's spectra may be distorted too
 _ALIKE = (
     0.9  # the cosine between the roots of two spectra, above which one may be such a distortion
 )
-_LEAST_OWN_SHARE = 0.05  # of a piece's signal, in ions of its own, to be more than a distortion
+# An ion is a piece's own, or foreign to its host, from so many times the host's: in spectra of
+# the same scale, and in the scan at the piece's top.
+_OWN, _FOREIGN = (3.0, 0.7), (10.0, 3.0)
+_LEAST_OWN, _LEAST_FOREIGN = 0.05, 0.005  # of its signal in such ions, to be a compound
 
 
 def gather(pieces: list[Piece], error: float) -> tuple[list[Piece], list[Piece]]:
@@ -68,16 +73,36 @@ def _area(piece: Piece) -> float:
 
 
 def _is_distortion(piece: Piece, host: Piece) -> bool:
-    """A spectrum changes across a peak that overloads the source, or that is scanned slowly."""
-    ours, theirs = piece.spectrum, host.spectrum
-    likeness = np.sqrt(ours * theirs).sum() / np.sqrt(ours.sum() * theirs.sum())
-    is_alike = likeness > _ALIKE or own_share(host, piece) < _LEAST_OWN_SHARE
-    return bool(is_alike and _area(host) > _area(piece))
+    """A spectrum changes across a peak that overloads the source, or that is scanned slowly.
+
+    It gains no ion that it wholly lacks, though, as the next homologue does.
+    """
+    if _area(host) <= _area(piece):
+        return False
+    ours, theirs, place = piece.spectrum, host.spectrum, piece.top - host.first
+    under = host.curve[place] if 0 <= place < len(host.curve) else 0.0
+    scales = np.array(
+        [ours @ theirs / (theirs @ theirs), under * host.amounts[piece.amounts.argmax()]]
+    )
+    # Overload also moves an ion to the next mass.
+    own, foreign = (
+        ours[ours > (scales * times).max() * (known + host.errors)].sum() / ours.sum()
+        for times, known in ((_OWN, theirs), (_FOREIGN, ndimage.maximum_filter1d(theirs, 3)))
+    )
+    return bool(foreign < _LEAST_FOREIGN and (_likeness(ours, theirs) > _ALIKE or own < _LEAST_OWN))
+
+
+def _likeness(one: Array, other: Array) -> float:
+    """The cosine between the roots of two spectra."""
+    return float(np.sqrt(one * other).sum() / np.sqrt(one.sum() * other.sum() + 1e-300))
 
 
 def _parts(piece: Piece, hosts: list[Piece], error: float) -> tuple[Array, Array]:
     """The parts of the piece that are each host's and the baseline's, and which hosts it joins."""
     spectrum, n = piece.spectrum, len(hosts) + 1
+    is_low = spectrum.sum() < _HIGHEST_STEP * piece.background.sum()
+    if is_low and _likeness(spectrum, piece.background) > _LIKE_BASELINE:
+        return np.eye(n)[-1], np.zeros(n)
     sines, joins, areas = np.array(
         [*(closeness(x, piece) for x in hosts), (1, 0, 0)], float
     ).T.copy()

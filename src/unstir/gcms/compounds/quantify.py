@@ -29,7 +29,6 @@ class Compound(NamedTuple):
     spectrum: Array
     apex: float
     ions: Array  # the columns of its quantifier and qualifiers
-    signal_to_noise: float
 
 
 class WindowResult(NamedTuple):
@@ -55,10 +54,9 @@ def quantify(
     heights[:n_peaks][strengths_of(fit)[0][:n_peaks] < _LEAST_SIGNAL] = 0
     spectra = np.zeros((len(heights), intensities.shape[1]))
     spectra[:, ions] = heights * known.noise.gain
-    best, ratios = _quantifiers(stretch.readings, fit, n_peaks)
-    columns = np.append(ions, -1)[best]
+    columns = np.append(ions, -1)[_quantifiers(stretch.readings, fit, n_peaks)]
     compounds = [
-        Compound(*_outline(_with_curve(piece, values[k], scans), spectra[k]), columns[k], ratios[k])
+        Compound(*_outline(_with_curve(piece, values[k], scans), spectra[k]), columns[k])
         for k, piece in enumerate(peaks)
         if window.core.start <= piece.top < window.core.stop and heights[k].any()
     ]
@@ -115,8 +113,8 @@ def _outline(piece: Piece, spectrum: Array) -> tuple[int, Array, Array, float]:
     return piece.first, piece.curve * total, spectrum / total, piece.first + _apex(piece.curve)
 
 
-def _quantifiers(readings: Readings, fit: Fit, n_peaks: int) -> tuple[Array, Array]:
-    """The ions to quantify each peak by, and the signal to noise of the first."""
+def _quantifiers(readings: Readings, fit: Fit, n_peaks: int) -> Array:
+    """The ions to quantify each peak by."""
     values, heights = fit.profiles.values[:n_peaks], fit.regressions.heights[:n_peaks]
     squares = (values**2).sum(axis=1, keepdims=True) + 1e-300
     everything = curve_sums(values, fit.profiles.bounds, fit.working.mean) / squares
@@ -124,16 +122,7 @@ def _quantifiers(readings: Readings, fit: Fit, n_peaks: int) -> tuple[Array, Arr
     is_clipped = np.zeros(heights.shape, bool)
     if np.isfinite(readings.ceiling):
         is_clipped = is_top @ (readings.counts >= readings.ceiling)
-    best, peaks, tops = (
-        best_ions(heights, everything, is_clipped),
-        np.arange(n_peaks),
-        values.argmax(1),
-    )
-    if not heights.size:
-        return best, np.zeros(n_peaks)
-    signal = heights[peaks, best[:, 0]] * values[peaks, tops]
-    level = np.maximum(fit.working.mean[tops, best[:, 0]] - signal, 0) + readings.floor
-    return best, signal / np.sqrt(level + readings.dispersion * level**2)
+    return best_ions(heights, everything, is_clipped)
 
 
 @kernel

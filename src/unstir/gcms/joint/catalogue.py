@@ -13,6 +13,7 @@ from unstir.gcms.compounds.pieces import Piece
 from unstir.gcms.joint.profiles import Templates
 from unstir.gcms.peaks.shapes import HALF_HEIGHT_WIDTH
 
+_BROAD = 30.0  # usual widths, times its height: a peak of more area is no rival to the baseline
 _ROOM = 2.0  # widths that a peak may move or spread beyond its template
 _MOST_STRETCH = 1.3  # and the factor by which its tails may
 
@@ -74,7 +75,9 @@ class Catalogue:
         for piece, level in zip(self.pieces, self.levels(), strict=True):
             n_scans = max(piece.curve @ piece.curve / self.scan, 1.0)
             counting = noise.gain * (level + noise.gain * noise.floor) / n_scans
-            pieces.append(piece._replace(errors=np.sqrt(counting + (noise.error / 2 * level) ** 2)))
+            errors = np.sqrt(counting + (noise.error / 2 * level) ** 2)
+            is_broad = piece.curve.sum() > _BROAD * np.interp(piece.top, *self.usual)
+            pieces.append(piece._replace(errors=errors, is_broad=bool(is_broad)))
         return self.holding(gather(pieces, noise.error)[0])
 
     def _stacked(self, rows: list[Array]) -> Array:

@@ -12,6 +12,7 @@ from unstir.gcms.joint.catalogue import Catalogue
 from unstir.gcms.joint.profiles import HEIGHT, SHIFT
 from unstir.gcms.joint.run_fit import Recording, RunFit
 
+_DETECTED = 3.0  # the signal to noise of all its ions together, from which a run shows a compound
 _MOST_STEPS = 12
 _SETTLED = 0.005, 0.2  # a change of height that needs no more steps: in heights, plus in errors
 
@@ -36,10 +37,10 @@ def measured(recording: Recording, catalogue: Catalogue, ions: Array) -> Deconvo
     table = measures_of(fitted, alone.minutes, catalogue.masses, readings, noise, ions)
     apexes = templates.apexes + fit.numbers[:, SHIFT] * templates.widths
     table.insert(0, "rt_min", recording.warp.to_own(apexes * catalogue.step))
-    # That of the scan at the top; a whole peak's is higher by the root of its number of scans.
+    # A whole peak's signal to noise exceeds its top scan's by the root of its number of scans.
     n_scans = np.bincount(rows, fit.slopes[:, HEIGHT] ** 2, len(spectra)).clip(1)
     ratios = fit.numbers[:, HEIGHT] / fit.height_errors() / np.sqrt(n_scans)
-    table.insert(5, "signal_to_noise", ratios)
+    table["detected"] = ratios >= _DETECTED
     is_covered = (fit.times[0] <= apexes) & (apexes <= fit.times[-1])
     table.loc[~(is_covered | table["cut"]) | (fit.own_information()[:, HEIGHT] <= 0), "area"] = (
         np.nan
