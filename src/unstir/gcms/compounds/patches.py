@@ -22,7 +22,8 @@ from unstir.gcms.compounds.pieces import Piece
 
 _SLIGHT = 1.0  # of the baseline of its own ions; a lower piece may be no more than a ripple in it
 # Up to this many times the baseline, a piece of this likeness to it is a step or a surge in it.
-_HIGHEST_STEP, _LIKE_BASELINE = 3.0, 0.93
+_HIGHEST_STEP, _LIKE_BASELINE = 6.0, 0.93
+_TOUCHING = 1 - 1e-9  # the sine between two curves
 _DISTORTING = 0.02  # the error of shape from which a run's spectra may be distorted too
 _ALIKE = (
     0.9  # the cosine between the roots of two spectra, above which one may be such a distortion
@@ -72,13 +73,28 @@ def _area(piece: Piece) -> float:
     return float(piece.spectrum.sum() * piece.curve.sum() * piece.amounts.sum())
 
 
+def _distorted_host(piece: Piece, hosts: list[Piece], sines: Array) -> int:
+    """The closest larger host of which the piece is a distortion, or -1.
+
+    An overloaded peak is a row of such pieces, so a valley counts only if they all leave it.
+    """
+    order = [j for j in np.argsort(sines[:-1]).tolist() if sines[j] < _TOUCHING]
+    alike = [j for j in order if _is_distortion(piece, hosts[j])]
+    for j in (j for j in alike if _area(hosts[j]) > _area(piece)):
+        whole = hosts[j]
+        for other in (hosts[i] for i in alike if i != j):
+            first, curve = summed(whole, other, other.spectrum.sum() / whole.spectrum.sum())
+            whole = whole._replace(first=first, curve=curve)
+        if closeness(whole, piece)[1]:
+            return j
+    return -1
+
+
 def _is_distortion(piece: Piece, host: Piece) -> bool:
     """A spectrum changes across a peak that overloads the source, or that is scanned slowly.
 
     It gains no ion that it wholly lacks, though, as the next homologue does.
     """
-    if _area(host) <= _area(piece):
-        return False
     ours, theirs, place = piece.spectrum, host.spectrum, piece.top - host.first
     under = host.curve[place] if 0 <= place < len(host.curve) else 0.0
     scales = np.array(
@@ -107,11 +123,10 @@ def _parts(piece: Piece, hosts: list[Piece], error: float) -> tuple[Array, Array
         [*(closeness(x, piece) for x in hosts), (1, 0, 0)], float
     ).T.copy()
     is_slight = piece.is_broad or spectrum @ spectrum < _SLIGHT * (spectrum @ piece.background)
+    if error > _DISTORTING and (j := _distorted_host(piece, hosts, sines)) >= 0:
+        return np.eye(n)[j], np.eye(n)[j]
     if not (is_slight or joins.any()):
         return np.zeros(n), joins
-    for j in np.argsort(sines[:-1]).tolist() if error > _DISTORTING else ():
-        if joins[j] and _is_distortion(piece, hosts[j]):
-            return np.eye(n)[j], joins
     spectra = np.array([*(host.spectrum for host in hosts), piece.background * is_slight])
     errors = np.array([*(host.errors for host in hosts), piece.errors * is_slight]) / sines[:, None]
     offered = Hosts(spectra, errors, sines, joins, areas)

@@ -77,7 +77,9 @@ class Catalogue:
             counting = noise.gain * (level + noise.gain * noise.floor) / n_scans
             errors = np.sqrt(counting + (noise.error / 2 * level) ** 2)
             is_broad = piece.curve.sum() > _BROAD * np.interp(piece.top, *self.usual)
-            pieces.append(piece._replace(errors=errors, is_broad=bool(is_broad)))
+            # Under the threshold or the noise, a baseline may be higher than it seems.
+            under = piece.background + is_broad * max(noise.threshold, noise.gain)
+            pieces.append(piece._replace(errors=errors, is_broad=bool(is_broad), background=under))
         return self.holding(gather(pieces, noise.error)[0])
 
     def _stacked(self, rows: list[Array]) -> Array:

@@ -40,11 +40,11 @@ def measured(recording: Recording, catalogue: Catalogue, ions: Array) -> Deconvo
     # A whole peak's signal to noise exceeds its top scan's by the root of its number of scans.
     n_scans = np.bincount(rows, fit.slopes[:, HEIGHT] ** 2, len(spectra)).clip(1)
     ratios = fit.numbers[:, HEIGHT] / fit.height_errors() / np.sqrt(n_scans)
-    table["detected"] = ratios >= _DETECTED
     is_covered = (fit.times[0] <= apexes) & (apexes <= fit.times[-1])
     table.loc[~(is_covered | table["cut"]) | (fit.own_information()[:, HEIGHT] <= 0), "area"] = (
         np.nan
     )
+    table["detected"] = is_covered & (ratios >= _DETECTED)
     weight, miss = fit.residuals(spectra)
     return replace(
         alone,
