@@ -4,7 +4,7 @@ python benchmarks/gcms_speed.py RUN... [--peer PYTHON]
 
 PYTHON is an interpreter that has PyMassSpec. The peer follows its manual's recipe, and is handed
 the binned matrix, so its time holds no reading, binning or imports. The last line is a
-simulated batch, with its alignment and gaps, on two threads and on one.
+simulated batch, with its joint fit, on two threads and on one.
 """
 
 import argparse

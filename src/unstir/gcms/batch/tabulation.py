@@ -46,6 +46,5 @@ def tabulated(batch: Batch, is_blank: pd.Series) -> Tables:
         compounds["in_blank"] = compounds["blank_share"] >= _BLANK_SHARE
     order = np.arange(len(peaks)).reshape(len(runs), -1).T.ravel()
     peaks = peaks[["compound", *peaks.columns.drop("compound")]].iloc[order].reset_index(drop=True)
-    return Tables(
-        compounds, *(pd.DataFrame(x, names, [*samples]) for x in (areas, detected)), peaks
-    )
+    amounts, shown = (pd.DataFrame(x, names, [*samples]) for x in (areas, detected))
+    return Tables(compounds, amounts, shown, peaks)

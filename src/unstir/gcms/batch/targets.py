@@ -43,21 +43,14 @@ def read_targets(
     table.attrs = cells.attrs
     minutes, indices = numeric_columns(table[["rt_min", "ri"]], Path(where)).T
     if ladder is not None:
-        times = np.linspace(
-            *ladder.minutes[[0, -1]] + np.ptp(ladder.minutes) * np.array([-1, 1]), 30000
-        )
-        known = ladder.index_at(times)
-        times, known = times[np.isfinite(known)], known[np.isfinite(known)]
-        minutes = np.where(
-            np.isnan(minutes), np.interp(indices, known, times, np.nan, np.nan), minutes
-        )
+        minutes = np.where(np.isnan(minutes), ladder.minutes_at(indices), minutes)
     if (is_lost := ~np.isfinite(minutes)).any():
         raise InputError(
             f"{where} has no time for {listing(names[is_lost])}; give 'rt_min', or an 'ri' that "
             "lies on a --ladder."
         )
     rows = zip(names, minutes.tolist(), table["spectrum"], table["ions"], strict=True)
-    return [Target(name, time, *_ions(*texts, f"{where}: {name!r}")) for name, time, *texts in rows]
+    return [Target(name, time, *_ions(a, b, f"{where}: {name!r}")) for name, time, a, b in rows]
 
 
 def _ions(spectrum: str, ions: str, where: str) -> tuple[np.ndarray, np.ndarray | None]:

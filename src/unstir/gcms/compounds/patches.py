@@ -86,7 +86,7 @@ def _distorted_host(piece: Piece, hosts: list[Piece], sines: Array) -> int:
             first, curve = summed(whole, other, other.spectrum.sum() / whole.spectrum.sum())
             whole = whole._replace(first=first, curve=curve)
         if closeness(whole, piece)[1]:
-            return j
+            return int(j)
     return -1
 
 

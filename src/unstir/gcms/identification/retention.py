@@ -46,11 +46,16 @@ class Ladder:
 
     def index_at(self, minutes: Array) -> Array:
         """Linear between rungs, and for one more step at each end; NaN beyond that."""
-        times, indices = (
-            np.concatenate([[2 * x[0] - x[1]], x, [2 * x[-1] - x[-2]]])
-            for x in (self.minutes, self.indices)
-        )
-        return np.asarray(np.interp(minutes, times, indices, left=np.nan, right=np.nan))
+        return _along(minutes, self.minutes, self.indices)
+
+    def minutes_at(self, indices: Array) -> Array:
+        """The inverse of `index_at`."""
+        return _along(indices, self.indices, self.minutes)
+
+
+def _along(values: Array, *rungs: Array) -> Array:
+    given, wanted = (np.concatenate([[2 * x[0] - x[1]], x, [2 * x[-1] - x[-2]]]) for x in rungs)
+    return np.asarray(np.interp(values, given, wanted, left=np.nan, right=np.nan))
 
 
 class _Series(NamedTuple):

@@ -98,7 +98,7 @@ def widths_of(result: Deconvolution) -> Array:
 
 def partners(own: Array, times: Array, widths: Array, known: Array, known_times: Array) -> Array:
     """Each own direction's known one, or -1. The most alike and closest pairs are made first."""
-    pairs = []
+    pairs: list[tuple[float, int, int]] = []
     for first in range(0, len(own), _BLOCK):
         block = slice(first, first + _BLOCK)
         offsets = (times[block, None] - known_times) / (_REACH * widths[block, None])
