@@ -28,7 +28,7 @@ def cosines(truth, result):
 def test_compounds_of_one_apex_are_told_apart_by_their_ratios():
     rng, spectra = np.random.default_rng(0), random_spectra(3)
     areas = rng.lognormal(15, 0.6, (5, 3))
-    runs = batch(spectra, [60.0, 60.0, 130.0] + rng.uniform(-6, 6, (5, 1)), areas)
+    runs = batch(spectra, np.array([60.0, 60.0, 130.0]) + rng.uniform(-6, 6, (5, 1)), areas)
     assert len(analyse(runs["run0"]).compounds) == 2
     result = analyse(runs)
     alike = cosines(spectra, result)
@@ -57,7 +57,7 @@ def test_areas_are_linear_down_to_the_noise(threshold):
 
 
 def test_a_peak_that_the_runs_end_cuts_is_marked_and_has_no_area():
-    apexes = [40.0, 100.0, 160.0] + np.array([[0], [38], [60]])
+    apexes = np.array([40.0, 100.0, 160.0]) + np.array([[0], [38], [60]])
     result = analyse(batch(random_spectra(3), apexes, np.full((3, 3), 3e6)))
     assert result.areas.isna().to_numpy().tolist() == [[False] * 3] * 2 + [[False, True, True]]
     assert result.peaks.query("cut")["sample"].tolist() == ["run1"]
