@@ -32,7 +32,7 @@ def gates(cohort: Cohort, name: str, ax: Axes | None = None) -> Axes:
             x, is_out = rows.astype(float), status == Status.unstable
         else:
             x, is_out = gate.measure(events), gate.removes(events)
-        places = _spread(np.r_[x[seen], gate.limit], gate.status in ("dead", "bead"), True)
+        places = _spread(np.r_[x[seen], gate.limit], not scatter or gate.status == "dead", True)
         heights = _spread(events[seen, upright], not scatter, False)
         for chosen, colour in ((~is_out[seen], ACCENT), (is_out[seen], CONTRAST)):
             dots = tiles.place(i, places[:-1][chosen], heights[chosen])
