@@ -49,3 +49,9 @@ def test_the_reference_lists_the_public_names(module):
     listed = set(re.findall(r"`(\w+)`", cells))
     assert set(package.__all__) - set(unstir._WORKFLOWS) - listed == set()
     assert [name for name in listed if not hasattr(package, name)] == []
+
+
+def test_the_architecture_names_files_that_exist():
+    paths = re.findall(r"`((?!benchmarks|tests)\w+/[\w/]+\.py)`", TEXTS["architecture.md"])
+    assert len(paths) > 30
+    assert [path for path in paths if not (ROOT / "src/unstir" / path).exists()] == []

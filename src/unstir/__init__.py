@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any
 
-__version__ = "0.2.2"
+__version__ = "0.3.0"
 
 # Public names load on first use, so that `unstir --help` imports no numerical library.
 _WORKFLOWS = [

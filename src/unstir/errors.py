@@ -1,11 +1,7 @@
 """The one error that users are meant to see, and the wording that its messages share."""
 
-import logging
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from importlib.util import find_spec
-
-log = logging.getLogger(__name__)
 
 _EXTRAS = {"cvae": ("jax", "optax"), "dask": ("dask", "distributed"), "rds": ("rdata",)}
 
@@ -30,18 +26,3 @@ def require_extra(extra: str, user: str) -> None:
     if not has_extra(extra):
         libraries = " ".join(_EXTRAS[extra])
         raise InputError(f"{user} needs the extra {extra!r}; run: pip install {libraries}")
-
-
-@contextmanager
-def left_out_if_bad(what: str, *, has_others: bool = True) -> Iterator[None]:
-    """Turn bad input in one member of a batch, such as "The run A", into a warning."""
-    try:
-        yield
-    except InputError as error:
-        if not has_others:
-            raise
-        warn_left_out(what, error)
-
-
-def warn_left_out(what: str, error: InputError) -> None:
-    log.warning("%s was left out. %s", what, error)

@@ -4,7 +4,7 @@ import logging
 import signal
 import sys
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,8 +15,7 @@ from unstir.engine.parallel.scheduler import use_scheduler
 from unstir.errors import InputError, listing
 from unstir.io.output import OutputFolder
 from unstir.io.resume import keeping_progress
-from unstir.report.page import Page
-from unstir.results import REPORT, Record, Result, paths_in, recording, stage
+from unstir.results import REPORT, Record, Result, paths_in, recording
 
 log = logging.getLogger("unstir")
 
@@ -34,7 +33,6 @@ class Job:
     folder: OutputFolder
     record: Record
     left_out: list[str] = field(default_factory=list)
-    chosen: dict[str, Any] = field(default_factory=dict)
 
     def publish(self, result: Result) -> None:
         content = result.write_into(self.folder, self.record)
@@ -48,18 +46,6 @@ class Job:
         with _uninterrupted():
             self.folder.publish({"version": __version__, **vars(self.record), "chosen": chosen})
         log.info("Done. The results are in %s", self.folder.path.resolve())
-
-    def stage(self, name: str) -> AbstractContextManager[None]:
-        return stage(name)
-
-    def finish(self, page: Page | None, name: str = "report.html") -> None:
-        if page:
-            page.write(self.folder.file(name), self.record.warnings)
-        with _uninterrupted():
-            self.folder.publish(
-                {"version": __version__, **vars(self.record), "chosen": self.chosen}
-            )
-        log.info("Done. Open %s", self.folder.path / name if page else self.folder.path.resolve())
 
 
 @contextmanager
@@ -102,13 +88,8 @@ def running(
         job = Job(folder, Record(inputs, settings))
         with recording(job.record):
             yield job
-    fail_if_left_out(job.left_out)
-
-
-def fail_if_left_out(names: list[str]) -> None:
-    """After a batch's results are published, so that a script still notices what they lack."""
-    if names:
-        raise InputError(f"The results lack {listing(names)}, which could not be read.")
+    if job.left_out:  # after publishing, so that a script still notices what the results lack
+        raise InputError(f"The results lack {listing(job.left_out)}, which could not be read.")
 
 
 @contextmanager
