@@ -105,7 +105,8 @@ def estimate_gains(sample: Array, reference: TypeMeans, directions: Array) -> Ga
                 _sum_terms(covariance, shares, composition / before, sum_worth),
                 _growth_terms(composition, start, _GROWTH_COST / effect**2),
             )
-            composition = _stepped(composition, *map(sum, zip(*terms, strict=True)))
+            curvature, slope = (np.sum(parts, axis=0) for parts in zip(*terms, strict=True))
+            composition = _stepped(composition, curvature, slope)
     believed = (strength * trust) ** (_WEIGHT_POWER * effect)
     believed /= np.average(believed, weights=(pooled.totals + 0.5) * strength * trust)
     return Gains(pooled.factors(composition, spread), spread, np.minimum(believed, 1))
