@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from unstir.engine.arrays import Array
-from unstir.engine.likelihood.families import Family, NegativeBinomial, QuasiPoisson
+from unstir.engine.likelihood.families import Family, NegativeBinomial, Poisson, QuasiPoisson
 from unstir.models.nmf.fit.purest import purity
 from unstir.models.nmf.rank.search import Search
 from unstir.models.nmf.rank.shapes import chosen_shapes
@@ -65,7 +65,9 @@ def find_parts(
     first, most = search.saved(), None
     if search.move(reach() if spectrum.is_convincing else math.inf):
         most = search.factors.rank  # a gap further down lies within the noise
-        if most <= reach(most) or most >= len(spectrum.gaps):
+        # Counts that vary no more than Poisson's have no variability to make a tail of.
+        is_clean = isinstance(search.objective.noise, Poisson) and search.choice.is_open
+        if is_clean or most <= reach(most) or most >= len(spectrum.gaps):
             return search, Decision("noise")
     first.objective.n_sweeps = search.objective.n_sweeps
     rank = main(most)
