@@ -20,7 +20,7 @@ def halves(piece: Piece, runs: list[int], information: Array, pulls: Array) -> l
     `information` and `pulls` are by run and ion, for a change of the piece's spectrum.
     """
     ions = np.flatnonzero(piece.spectrum)
-    spectrum, information = piece.spectrum[ions], information[:, ions] + 1e-300
+    spectrum, information = piece.spectrum[ions], information[:, ions].astype(float) + 1e-30
     changes = pulls[:, ions] / information
     weights = 1 / (1 / information + (_TOLERANCE * spectrum) ** 2)
     if (weights * changes**2).sum() < weights.size + piece.price:
