@@ -133,6 +133,7 @@ def test_barcodes_and_bookkeeping_are_no_markers():
         ("Ir191Di", "Nuclei"),
         ("Original_ID", ""),
     ]
+    pairs += [("Ru96Di", "Vol1")]
     pairs += [(f"Cd{mass}Di", f"{mass}Cd_CD45") for mass in (106, 110, 111)]
     pairs += [("Event Count", ""), ("Computed Time", ""), ("Er170Di", "CD3"), ("Nd143Di", "CD45RA")]
     reasons = reasons_to_leave_out([Channel(*pair) for pair in pairs])

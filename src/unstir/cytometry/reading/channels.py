@@ -37,6 +37,7 @@ _METALS = {  # with their lightest and heaviest isotopes
     "Ba": (130, 138), "La": (138, 139), "Ce": (136, 142), "Pr": (141, 141), "Nd": (142, 150),
     "Sm": (144, 154), "Eu": (151, 153), "Gd": (152, 160), "Tb": (159, 159), "Dy": (156, 164),
     "Ho": (165, 165), "Er": (162, 170), "Tm": (169, 169), "Yb": (168, 176), "Lu": (175, 176),
+    "Ru": (96, 104),
     "Os": (184, 192), "Ir": (191, 193), "Pt": (190, 198), "Pb": (204, 208), "Bi": (209, 209),
 }  # fmt: skip
 _ISOTOPE = re.compile(
@@ -133,7 +134,7 @@ def _reasons(channels: tuple[Channel, ...]) -> list[str]:
         for j, channel in enumerate(channels):
             if _is_barcode(channel, channels):
                 reasons[j] = reasons[j] or "barcode"
-            elif _MASS_CONTROL.search(channel.label or channel.name) or "Ir" in isotope(channel):
+            elif _MASS_CONTROL.search(channel.label or channel.name) or _is_cell_stain(channel):
                 reasons[j] = reasons[j] or "bookkeeping"
             elif sum(stained) > 1 and not stained[j]:
                 reasons[j] = reasons[j] or "no antibody"
@@ -180,6 +181,11 @@ def _runs_of_words(label: str) -> set[str]:
 def _antibody(channel: Channel) -> str:
     is_empty = channel.label == channel.name or _ISOTOPE_ONLY.fullmatch(channel.label)
     return "" if is_empty else channel.label
+
+
+def _is_cell_stain(channel: Channel) -> bool:
+    """These metals stain DNA or the whole cell, and tag no antibody."""
+    return isotope(channel).startswith(("Ir", "Ru", "Os"))
 
 
 def _is_barcode(channel: Channel, channels: Sequence[Channel]) -> bool:
