@@ -1,6 +1,6 @@
 """False discoveries, coverage and power of `compare`, beside edgeR and limma where R has them.
 
-python benchmarks/compare_power.py [--studies 100] [--seed 0] [KIND...]
+python benchmarks/compare_power.py [--studies 300] [--seed 0] [KIND...]
 
 Each study has two groups. The false discovery rate is the mean share of false findings at q < 0.05;
 "null" is the share of studies without any change that have a finding.
@@ -31,9 +31,11 @@ for (file in list.files(commandArgs(TRUE)[1], "[0-9].csv$", full.names = TRUE)) 
     weights <- y[-seq_len(nrow(y) / 2), ]; y <- y[seq_len(nrow(y) / 2), ]
   }
   if (kind == "counts") {
-    fit <- glmQLFit(estimateDisp(DGEList(y), design, trend.method = "none"), design,
+    seen <- rowSums(y) > 0; p <- rep(NA, nrow(y))
+    fit <- glmQLFit(estimateDisp(DGEList(y[seen, ]), design, trend.method = "none",
+                                 min.row.sum = 1), design,
                     abundance.trend = FALSE)
-    p <- glmQLFTest(fit, 2)$table$PValue
+    p[seen] <- glmQLFTest(fit, 2)$table$PValue
   } else {
     p <- eBayes(lmFit(y, design, weights = weights), trend = kind == "areas")$p.value[, 2]
   }
@@ -123,7 +125,7 @@ def peer_q(kind, inputs):
             np.savetxt(file, values, delimiter=",")
         script = Path(folder, "peers.R")
         script.write_text(PEERS)
-        subprocess.run(["Rscript", script, folder, kind], check=True, stderr=subprocess.DEVNULL)
+        subprocess.run(["Rscript", script, folder, kind], check=True)
         return np.array([np.genfromtxt(f"{file}.q") for file in files])
 
 
