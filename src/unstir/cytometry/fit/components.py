@@ -10,7 +10,6 @@ from unstir.engine.clustering.mixture import (
     Points,
     Shrinkage,
     expect,
-    fit_mixture,
     maximise,
 )
 from unstir.engine.parallel.blocks import map_items
@@ -19,7 +18,7 @@ _DOF = 8.0  # tails about as heavy as those of stained cells
 _FLOOR = 0.06  # the least SD; it keeps a pile of equal values from taking a component
 _BORROWED_EVENTS = 20  # from the pooled covariance, so that a small component has one
 _SEED_EVENTS = 4096
-_LLOYD_STEPS, _EM_STEPS = 4, 3  # components only have to tile the events
+_LLOYD_STEPS, _HARD_STEPS = 3, 3  # components only have to tile the events
 _FINAL_STEPS, _TOLERANCE = 6, 5e-3
 _EVENTS_PER_COMPONENT = 10  # at least, on average
 _FEWEST_EVENTS = 4  # fewer are strays
@@ -32,11 +31,13 @@ def tile_freely(points: Points, most: int, rng: np.random.Generator) -> tuple[Mi
     few = values[rng.permutation(len(values))[:_SEED_EVENTS]]
     centres = seed_centres(few, np.ones(len(few)), _count(points, most), rng)
     centres = refine_centres(values, np.ones(len(values)), centres, _LLOYD_STEPS)
-    sums = points.sums(nearest_centres(values, centres), len(centres))
-    sums = sums[sums[:, 0] > 0]
-    start = maximise(sums, sums[:, 0], _shrinkage(points), _DOF)
-    mixture = fit_mixture(points, start, _shrinkage(points), max_iter=_EM_STEPS, tol=0).mixture
-    return _without_strays(mixture, most_probable(points, mixture))[:2]
+    labels = nearest_centres(values, centres)
+    for _ in range(_HARD_STEPS):
+        sums = points.sums(labels, len(centres))
+        sums = sums[sums[:, 0] > 0]
+        mixture = maximise(sums, sums[:, 0], _shrinkage(points), _DOF)
+        labels = most_probable(points, mixture)
+    return _without_strays(mixture, labels)[:2]
 
 
 def tile_populations(
@@ -72,10 +73,9 @@ def tile_populations(
 
 
 def most_probable(points: Points, mixture: Mixture) -> Array:
-    def work(rows: slice) -> Array:
-        return np.asarray(mixture.log_joint(mixture.distances(points.moments(rows))).argmax(axis=0))
-
-    return np.concatenate(map_items(work, points.blocks))
+    return np.concatenate(
+        map_items(lambda rows: mixture.most_probable(points.moments(rows)), points.blocks)
+    )
 
 
 def _count(points: Points, most: int) -> int:

@@ -3,6 +3,8 @@
 One fit depends on where its components happen to start. Their vote hardly does.
 """
 
+from functools import partial
+
 import numpy as np
 from scipy.sparse import csr_array
 
@@ -18,6 +20,8 @@ _FIT_EVENTS = 10_000  # more fits of fewer events gain more than the reverse
 _FITS, _WIDE = 32, 15  # half as many on more markers, where each costs several times as much
 _FIRST_FITS = 2
 _UNANIMOUS = 0.99  # of each population's events; the first fits then need no others
+_SETTLED = 0.005  # the share of the events that may move when the fits are doubled
+_POLLED_EVENTS = 4000  # enough to measure that
 _DISSENT = 0.35  # the share of the fits that may part two components of one population
 _VOTES = 2
 
@@ -30,20 +34,29 @@ def agreed_populations(
     rng: np.random.Generator,
 ) -> Array:
     """The population of each event of the summary, numbered from 0."""
-
-    def fit(own: np.random.Generator) -> tuple[Array, Array]:
-        points = summary.thinned(_FIT_EVENTS, own)
-        mixture, labels = tile_freely(points, n_components, own)
-        tree = grow_tree(points, labels, markers)
-        components = most_probable(summary.points, mixture)
-        return _numbered(components), _numbered(tree.cut(tree.automatic_count)[components])
-
+    fit = partial(_fit, summary, markers, n_components)
     generators = rng.spawn(n_fits or _FITS // (1 + (len(markers) > _WIDE)))
     fits = map_items(fit, generators[:_FIRST_FITS])
-    if not all(_are_alike(fits[0][1], other) for _, other in fits[1:]):
-        fits += map_items(fit, generators[_FIRST_FITS:])
-    components, groups = (_memberships(list(labels)) for labels in zip(*fits, strict=True))
-    return _split_at_dips(summary.points, _vote(components, groups), markers, n_components)
+    is_settled = all(_are_alike(fits[0][1], other) for _, other in fits[1:])
+    polled, earlier = slice(None, None, -(-len(fits[0][0]) // _POLLED_EVENTS)), None
+    while not is_settled and len(fits) < len(generators):
+        earlier = _vote(fits, polled) if earlier is None else earlier
+        fits += map_items(fit, generators[len(fits) : 2 * len(fits)])
+        if len(fits) < len(generators):
+            latest = _vote(fits, polled)
+            is_settled, earlier = _moved(earlier, latest) < _SETTLED, latest
+    return _split_at_dips(summary.points, _vote(fits, slice(None)), markers, n_components)
+
+
+def _fit(
+    summary: Summary, markers: list[Marker], n_components: int, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """The component and the population of each event of the summary, from one random start."""
+    points = summary.thinned(_FIT_EVENTS, rng)
+    mixture, labels = tile_freely(points, n_components, rng)
+    tree = grow_tree(points, labels, markers)
+    components = most_probable(summary.points, mixture)
+    return components, tree.cut(tree.automatic_count)[components]
 
 
 def _numbered(labels: Array) -> Array:
@@ -60,15 +73,28 @@ def _memberships(labelings: list[Array]) -> csr_array:
     )
 
 
+def _shared(a: Array, b: Array) -> Array:
+    return np.asarray((_memberships([a]).T @ _memberships([b])).toarray())
+
+
+def _moved(a: Array, b: Array) -> float:
+    shared = _shared(a, b)
+    return float(1 - min(shared.max(axis).sum() for axis in (0, 1)) / len(a))
+
+
 def _are_alike(a: Array, b: Array) -> bool:
-    shared = (_memberships([a]).T @ _memberships([b])).toarray()
+    shared = _shared(a, b)
     return all((shared.max(axis) >= _UNANIMOUS * shared.sum(axis) - 1).all() for axis in (0, 1))
 
 
-def _vote(components: csr_array, groups: csr_array) -> Array:
+def _vote(fits: list[tuple[Array, Array]], rows: slice) -> Array:
     """Join components whose events share their groups; then each event goes with its like."""
     from scipy.cluster.hierarchy import fcluster, linkage
 
+    components, groups = (
+        _memberships([_numbered(own[rows]) for own in labelings])
+        for labelings in zip(*fits, strict=True)
+    )
     if components.shape[1] < 2:
         return np.zeros(components.shape[0], int)
     profiles = (components.T @ groups).toarray().astype(float)

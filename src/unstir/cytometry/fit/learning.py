@@ -87,11 +87,12 @@ def learn(
             bounds = np.r_[-np.inf, markers[j].cutoffs, np.inf]
             means[:, j] = means[:, j].clip(bounds[side] + _TRACE, bounds[side + 1])
     groups = np.unique(tree.cut(tree.automatic_count), return_inverse=True)[1]
-    centres = _pooled(groups, shares, means, variances)[1]
+    sizes, centres, spreads = _pooled(groups, shares, means, variances)
     return Learned(
         scaling=scaled.scaling,
         markers=[
-            m if j in cutoffs else cut_between(m, centres[:, j]) for j, m in enumerate(markers)
+            m if j in cutoffs else cut_between(m, sizes, centres[:, j], spreads[:, j])
+            for j, m in enumerate(markers)
         ],
         mixture=fit.mixture.reordered(back),
         tree=tree,

@@ -14,7 +14,7 @@ _BLUR = 0.04  # wide enough that a pile on the detector's limit is no level of i
 _MOST_CUTOFFS = 2
 _LEVEL_GAP = 0.25  # closer peaks are one level in two samples
 _EDGE = 0.15  # a dip closer to the end of the range only sets off such a pile
-_RARE = 0.03  # of the events; a larger population shows in the marker's density
+_OWN_GAP = 0.15  # between populations; background alone can differ by less
 _VALLEY_DEPTH, _VALLEY_SIGMAS = 0.03, 2.5
 # Within a population the bars are higher, as every population and marker is one more chance.
 _OWN_DEPTH, _OWN_SIGMAS, _OWN_EDGE = 0.25, 3.0, 0.35
@@ -119,15 +119,23 @@ def levels(scaled: Array, markers: list[Marker]) -> Array:
     return np.column_stack([m.cutoffs.searchsorted(scaled[:, j]) for j, m in enumerate(markers)])
 
 
-def cut_between(marker: Marker, means: Array) -> Marker:
-    """Give a cutoff to a marker that only a population too rare to show in its density carries."""
-    ordered = np.sort(means)
-    gaps = np.diff(ordered)
-    if len(marker.cutoffs) or gaps.max(initial=0) < _LEVEL_GAP:
+def cut_between(marker: Marker, shares: Array, means: Array, variances: Array) -> Marker:
+    """Without a valley, cut between the populations that lack a marker and those that carry it.
+
+    The other markers have told them apart, however far they overlap on this one.
+    """
+    if marker.valleys():
         return marker
-    cutoff = ordered[[gaps.argmax()]] + gaps.max() / 2
-    above = marker.shares[marker.grid > cutoff].sum()
-    return marker.with_cutoffs(cutoff, 0.0) if min(above, 1 - above) < _RARE else marker
+    sums = (shares * [np.ones_like(means), means, means**2 + variances])[:, np.argsort(means)]
+    below = sums.cumsum(axis=1)[:, :-1]
+    above = sums[:, ::-1].cumsum(axis=1)[:, -2::-1]
+    sizes, firsts, seconds = np.stack([below, above], axis=1)
+    centres = firsts / sizes
+    gaps, spreads = centres[1] - centres[0], (seconds / sizes - centres**2).clip(0) ** 0.5
+    explained = sizes.prod(axis=0) * gaps**2 * (gaps > np.maximum(spreads.mean(axis=0), _OWN_GAP))
+    if not explained.any():
+        return marker
+    return marker.with_cutoffs(centres[:, [explained.argmax()]].mean(axis=0), 0.0)
 
 
 def _histogram(values: Array, grid: Array, weights: Array | None = None) -> Array:

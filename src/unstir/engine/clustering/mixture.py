@@ -8,7 +8,8 @@ Moments lose digits far from the origin: centre the data first.
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -28,6 +29,11 @@ def block_rows(n_features: int) -> int:
     return min(max(_BLOCK_VALUES // n_moments(n_features), 1024), 8192)
 
 
+@cache
+def _upper(n_features: int) -> tuple[Array, ...]:
+    return np.triu_indices(n_features)
+
+
 def moments(points: Array, covariances: Array | None = None) -> Array:
     """The moments of points (n, d), a column for each: shape (`n_moments(d)`, n)."""
     n, d = points.shape
@@ -38,13 +44,13 @@ def moments(points: Array, covariances: Array | None = None) -> Array:
         np.multiply(out[j], out[j : d + 1], out=out[row : row + d + 1 - j])
         row += d + 1 - j
     if covariances is not None:
-        out[d + 1 :] += covariances[:, *np.triu_indices(d)].T
+        out[d + 1 :] += covariances[:, *_upper(d)].T
     return out
 
 
 def mean_and_scatter(sums: Array, n_features: int) -> tuple[Array, Array]:
     """The mean and the summed squared deviations of each row of summed moments."""
-    d, upper = n_features, np.triu_indices(n_features)
+    d, upper = n_features, _upper(n_features)
     means = sums[:, 1 : d + 1] / np.maximum(sums[:, :1], np.finfo(float).tiny)
     second = np.empty((len(sums), d, d))
     second[:, *upper] = second[:, *upper[::-1]] = sums[:, d + 1 :]
@@ -81,7 +87,7 @@ class Mixture:
         factors = np.linalg.cholesky(self.covariances)
         precisions = np.linalg.inv(self.covariances)
         pulls = np.einsum("kij,kj->ki", precisions, self.means)
-        squares = (precisions * (2 - np.eye(d)))[:, *np.triu_indices(d)]
+        squares = (precisions * (2 - np.eye(d)))[:, *_upper(d)]
         coefficients = np.column_stack([(pulls * self.means).sum(axis=1), -2 * pulls, squares])
         if math.isinf(self.dof):
             constant = -d / 2 * math.log(2 * math.pi)
@@ -99,6 +105,17 @@ class Mixture:
         """Mean squared Mahalanobis distances (k, n) of a block of moments."""
         squares: Array = self._terms[0].astype(block.dtype) @ block
         return np.abs(squares, out=squares)  # rounding can leave a zero slightly negative
+
+    def most_probable(self, block: Array) -> Array:
+        """Each point's component. One product finds it, as a power of the density is linear too."""
+        coefficients, peaks = self._terms[0].copy(), self._terms[1] - self._terms[1].max()
+        if math.isinf(self.dof):
+            coefficients[:, 0] -= 2 * peaks
+        else:
+            coefficients[:, 0] += self.dof
+            power = (self.dof + self.means.shape[1]) / 2
+            coefficients *= np.exp(-np.maximum(peaks / power, _NEGLIGIBLE / 2))[:, None]
+        return np.asarray((block.T @ coefficients.T.astype(block.dtype)).argmin(axis=1))
 
     def log_joint(self, distances: Array) -> Array:
         """Log of weight times density, (k, n)."""
@@ -151,13 +168,20 @@ class Points:
         return block
 
     def sums(self, labels: Array, n_groups: int) -> Array:
-        """The weighted sum of the moments in each group."""
-
-        def work(rows: slice) -> Array:
-            members = (labels[rows] == np.arange(n_groups)[:, None]) * self.weights[rows]
-            return np.asarray(members @ self.moments(rows).T, float)
-
-        return np.asarray(np.sum(map_items(work, self.blocks), axis=0))
+        """The weighted sum of the moments in each group. Negative labels belong to none."""
+        order, d = (
+            np.argsort(labels.astype(np.min_scalar_type(-n_groups)), kind="stable"),
+            self.n_features,
+        )
+        bounds = np.searchsorted(labels[order], np.arange(n_groups + 1))
+        extended = np.ones((len(order), d + 1))
+        extended[:, 1:] = self.values.take(order, axis=0)
+        weighted = extended * self.weights[order, None]
+        products = np.array([weighted[a:b].T @ extended[a:b] for a, b in pairwise(bounds)])
+        if self.covariances is not None:
+            for product, (a, b) in zip(products, pairwise(bounds), strict=True):
+                product[1:, 1:] += np.tensordot(weighted[a:b, 0], self.covariances[order[a:b]], 1)
+        return products[:, *_upper(d + 1)]
 
 
 def maximise(sums: Array, counts: Array, shrinkage: Shrinkage, dof: float = math.inf) -> Mixture:
