@@ -67,6 +67,17 @@ def test_the_vote_is_stable_where_single_fits_are_not():
     assert agreement(1) < 0.95 < agreement(16)
 
 
+def test_a_marker_without_a_valley_is_cut_between_the_populations():
+    rng = np.random.default_rng(0)
+    is_monocyte = rng.random(4000) < 0.15
+    events = pd.DataFrame({"CD33": 4 * is_monocyte + rng.normal(0, 0.4, 4000)})
+    events["CD14"] = rng.normal(1.3 * is_monocyte, 0.6 + 0.3 * is_monocyte)
+    events["noise"] = rng.normal(0, 0.6, 4000)
+    model = PopulationModel(n_fits=4).fit(events)
+    assert list(model.populations_["phenotype"]) == ["CD33- CD14-", "CD33+ CD14+"]
+    assert model.cutoffs_["CD14"] == pytest.approx([0.65], abs=0.15)
+
+
 @pytest.mark.parametrize("role", ["type", "state"])
 def test_a_cutoff_gates_events_and_types_nest(role, tmp_path):
     rng = np.random.default_rng(0)
@@ -125,3 +136,13 @@ def test_events_on_another_scale_are_refused_or_read_anew(model, blood, tmp_path
     blood.write_fcs(tmp_path / "a.fcs")
     logicle = PopulationModel(n_fits=1).fit(own := Cohort(tmp_path))
     assert (logicle.predict(Cohort(tmp_path, cofactor=5)) == logicle.predict(own)).all()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_cutoff_through_a_tail_leaves_no_population_empty(seed):
+    rng = np.random.default_rng(seed)
+    events = pd.DataFrame(rng.normal(1.5, 0.3, (10_000, 4)), columns=["CD3", "CD69", "a", "b"])
+    events.loc[:4999, "CD3"] += 2
+    events.loc[:499, "CD69"] += rng.exponential(0.6, 500)
+    model = PopulationModel(n_fits=2, cutoffs={"CD69": 2.5}).fit(events)
+    assert {*model.predict(events)} >= {*range(model.n_populations_)}

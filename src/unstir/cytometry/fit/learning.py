@@ -69,6 +69,7 @@ def learn(
     summary = summarise(scaled, markers, summary_size, rng)
     points, agreed = summary.points, agreed_populations(summary, markers, n_components, n_fits, rng)
     fit, labels, owners = tile_populations(points, agreed, n_components)
+    owners, is_held = _without_empty(points, fit.mixture, labels, owners)
     sums, tree = points.sums(labels, len(owners)), grow_tree(points, labels, markers, owners)
 
     back = np.argsort(scaled.columns)
@@ -76,7 +77,7 @@ def learn(
     if len(gated := np.array([j for j in sorted(cutoffs) if len(cutoffs[j])], int)):
         values = points.values[:, back]
         sides = levels(values[:, gated], [markers[j] for j in gated])
-        pieces, tree = cut_into_pieces(tree, labels, sides, gated)
+        pieces, tree = cut_into_pieces(tree, labels[is_held], sides[is_held], gated)
         holds = pieces.of(values, markers) & (pieces.origins[:, None] == labels)
         own = points.sums(np.where(labels < 0, -1, holds.argmax(axis=0)), len(holds))
         sums = np.where(own[:, :1] > 0, own, _TRACE * sums[pieces.origins])
@@ -111,6 +112,25 @@ def posterior(mixture: Mixture, scaled: Array) -> tuple[Array, Array, Array]:
     distances = mixture.distances(moments(scaled))
     shares = mixture.log_joint(distances)
     return shares, normalise(shares), distances.min(axis=0)
+
+
+def _without_empty(
+    points: Points, mixture: Mixture, labels: Array, owners: Array
+) -> tuple[Array, Array]:
+    """A population that loses all its events when they are labelled joins the one that gets most.
+
+    Gives each component's population, and whether each event is labelled with its own.
+    """
+    parts = map_items(lambda rows: posterior(mixture, points.values[rows])[0], points.blocks)
+    while True:
+        members = (owners == np.arange(owners.max() + 1)[:, None]).astype(np.float32)
+        winners = np.concatenate([(members @ shares).argmax(axis=0) for shares in parts])
+        own = np.where(labels < 0, -1, owners[labels])
+        if not len(empty := np.setdiff1d(owners, own[own == winners])):
+            return owners, own == winners
+        owners = np.where(
+            owners == empty[0], np.bincount(winners[own == empty[0]]).argmax(), owners
+        )
 
 
 def _learn_markers(

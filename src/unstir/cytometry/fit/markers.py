@@ -14,6 +14,7 @@ _BLUR = 0.04  # wide enough that a pile on the detector's limit is no level of i
 _MOST_CUTOFFS = 2
 _LEVEL_GAP = 0.25  # closer peaks are one level in two samples
 _EDGE = 0.15  # a dip closer to the end of the range only sets off such a pile
+_RARE = 0.03  # of the events; so few can be the tail of the others, and need the wider gap
 _OWN_GAP = 0.15  # between populations; background alone can differ by less
 _VALLEY_DEPTH, _VALLEY_SIGMAS = 0.03, 2.5
 # Within a population the bars are higher, as every population and marker is one more chance.
@@ -132,7 +133,8 @@ def cut_between(marker: Marker, shares: Array, means: Array, variances: Array) -
     sizes, firsts, seconds = np.stack([below, above], axis=1)
     centres = firsts / sizes
     gaps, spreads = centres[1] - centres[0], (seconds / sizes - centres**2).clip(0) ** 0.5
-    explained = sizes.prod(axis=0) * gaps**2 * (gaps > np.maximum(spreads.mean(axis=0), _OWN_GAP))
+    least = np.where(sizes.min(axis=0) < _RARE, _LEVEL_GAP, _OWN_GAP)
+    explained = sizes.prod(axis=0) * gaps**2 * (gaps > np.maximum(spreads.mean(axis=0), least))
     if not explained.any():
         return marker
     return marker.with_cutoffs(centres[:, [explained.argmax()]].mean(axis=0), 0.0)

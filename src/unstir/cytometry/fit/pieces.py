@@ -45,9 +45,7 @@ def cut_into_pieces(
     groups = tree.cut(tree.automatic_count)
     kept = {}
     for group in np.unique(groups):
-        found, counts = np.unique(
-            sides[(groups[labels] == group) & (labels >= 0)], axis=0, return_counts=True
-        )
+        found, counts = np.unique(sides[groups[labels] == group], axis=0, return_counts=True)
         order = np.argsort(-counts, kind="stable")[:_MOST_SIDES]
         kept[group] = found[order[: max(np.sum(counts >= _FEWEST_EVENTS), 1)]]
     sizes = np.array([len(kept[group]) for group in groups])
