@@ -115,7 +115,7 @@ def grow_tree(
 ) -> MergeTree:
     """Merge what is not distinct, then give each group its tails; the automatic cut is there.
 
-    With each component's population in `owners`, the cut is where those are whole.
+    With each component's population in `owners`, those are made whole before the tails join.
     """
     groups = _Groups(points, labels, markers)
     k = len(groups.means)
@@ -141,13 +141,13 @@ def grow_tree(
     if owners is None:
         while table.min() <= _DISTINCT + _VALLEY_RISE * np.log(groups.crowding):
             merge(*divmod(int(table.argmin()), k))
-        peaks: set[tuple[float, ...]] = set()
-        while tail := _next_tail(groups, table, peaks):
-            merge(*sorted(tail))
     else:
         barred = np.where(owners[:, None] == owners, 0, np.inf)
         for _ in range(k - len({*owners})):
             merge(*divmod(int((table + barred).argmin()), k))
+    peaks: set[tuple[float, ...]] = set()
+    while tail := _next_tail(groups, table, peaks):
+        merge(*sorted(tail))
     count = k - len(pairs)
     for _ in range(count - 1):
         merge(*divmod(int(table.argmin()), k))
