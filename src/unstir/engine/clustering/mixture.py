@@ -30,7 +30,7 @@ def block_rows(n_features: int) -> int:
 
 
 @cache
-def _upper(n_features: int) -> tuple[Array, ...]:
+def _upper(n_features: int) -> tuple[Array, Array]:
     return np.triu_indices(n_features)
 
 
