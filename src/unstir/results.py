@@ -22,7 +22,7 @@ from unstir.errors import InputError
 from unstir.io.output import OutputFolder, write_table
 from unstir.io.samples import Samples
 from unstir.io.staging import RECORD
-from unstir.io.tables import numeric_columns, read_cells
+from unstir.io.tables import cleaned, numeric_columns, read_cells
 
 if TYPE_CHECKING:
     from unstir.report.page import Page
@@ -204,12 +204,13 @@ def read_by_sample(folder: Path) -> tuple[Samples, BySample]:
             f"{folder} has no amounts by sample; run 'unstir {record['command']}' again, or give "
             "a table of samples by parts."
         )
+    samples = Samples.from_record(record["samples"])
     features, exposures = (
-        _read_own_table(folder / name, 2) if name in record["outputs"] else None
+        _read_own_table(folder / name, 2, samples) if name in record["outputs"] else None
         for name in (FEATURES, EXPOSURES)
     )
     amounts = BySample(
-        _read_own_table(folder / about["abundance"], 1),
+        _read_own_table(folder / about["abundance"], 1, samples),
         about["unit"],
         about["totals"] and pd.Series(about["totals"]),
         features,
@@ -218,11 +219,12 @@ def read_by_sample(folder: Path) -> tuple[Samples, BySample]:
         read_cells(folder / ANNOTATIONS).iloc[:, 1:] if ANNOTATIONS in record["outputs"] else None,
         about["labels"],
     )
-    return Samples.from_record(record["samples"]), amounts
+    return samples, amounts
 
 
-def _read_own_table(path: Path, n_keys: int) -> pd.DataFrame:
-    table = read_cells(path)
+def _read_own_table(path: Path, n_keys: int, samples: Samples) -> pd.DataFrame:
+    table, names = read_cells(path), {cleaned(name): name for name in samples.names}
+    table.iloc[:, 0] = [names.get(cell, cell) for cell in table.iloc[:, 0]]
     keys, values = table.iloc[:, :n_keys], table.iloc[:, n_keys:]
     rows = pd.MultiIndex.from_frame(keys) if n_keys > 1 else pd.Index(keys.iloc[:, 0])
     return pd.DataFrame(numeric_columns(values, path), rows, values.columns)

@@ -107,7 +107,7 @@ def test_a_sample_that_fails_is_left_out_unless_all_do(made, caplog):
     assert "The sample a was left out" in caplog.text
     again = Samples.from_record(kept.to_record())
     assert (again.sources, again.left_out) == (kept.sources, kept.left_out)
-    assert again.with_sheet(sheet)[1] == ""
+    assert again.with_sheet(sheet)[1] == []
     assert again.column("group").to_dict() == {"b": "y"}
     with pytest.raises(InputError, match=r"^None of the samples can be used\. c\.csv is"):
         Samples.of(made("c.csv", "d.csv")).keep(work)

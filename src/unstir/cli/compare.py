@@ -42,7 +42,7 @@ def compare(
     ] = False,
     slide: CountedSlides = None,
     sample_column: Annotated[
-        str | None, typer.Option(help="Where rows belong to samples, the column that names them.")
+        str | None, typer.Option(help="Merge the rows or files that agree in this column.")
     ] = None,
     unit: Annotated[
         str | None,

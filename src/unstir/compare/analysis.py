@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any, Unpack
 import pandas as pd
 
 from unstir.compare import sentences
+from unstir.compare.amounts import load_amounts
 from unstir.compare.design import Design, design_of
 from unstir.compare.measures import Measure, measures_of
-from unstir.compare.study import compared, load_amounts, pooled, with_sheet
+from unstir.compare.study import study_of
 from unstir.compare.testing import LEVEL, tested, with_drivers
 from unstir.engine.parallel.blocks import use_threads
 from unstir.errors import InputError
@@ -99,7 +100,7 @@ def compare(
     ----------
     results : a result, its output folder, or a table of samples by parts
         For genes within cell types, the result of `spatial.rates_by_type`.
-    samples : path or DataFrame
+    samples : path, DataFrame or Series
         The sample sheet; by default the one that the results were made with.
     by
         The sheet's column of groups, or of numbers for a trend.
@@ -110,7 +111,8 @@ def compare(
     adjust
         Columns to allow for, such as a batch or an age.
     sample_column
-        Where rows belong to samples, as cells do: the column of the rows that names the sample.
+        Where rows, sections or runs belong to larger samples: the column that names those, among
+        the rows' own or in the sheet. They are then merged.
     unit
         What the numbers are: "count", "share", "amount", or "signal" for amounts to normalise.
     **table
@@ -120,14 +122,14 @@ def compare(
     -------
     Comparison
     """
+    adjust = [adjust] if isinstance(adjust, str) else [*adjust]
+    named = [by, *([paired] if paired else []), *adjust]
+    if twice := [name for i, name in enumerate(named) if name in named[:i]]:
+        raise InputError(f"The column {twice[0]!r} is named twice in the comparison.")
     with stage("read"):
-        study, amounts = load_amounts(results, unit, **table)
-        if sample_column is not None:
-            study, amounts = pooled(amounts, sample_column)
-        study, amounts, background = compared(with_sheet(study, samples), amounts)
-    design = design_of(
-        study, by, baseline, paired, [adjust] if isinstance(adjust, str) else [*adjust]
-    )
+        known, amounts = load_amounts(results, unit, sample_column, named, **table)
+        study, amounts, background = study_of(known, amounts, samples, sample_column, named)
+    design = design_of(study, by, baseline, paired, adjust)
     with stage("fit"), use_threads():
         measures = {str(measure.name): measure for measure in measures_of(amounts)}
         tests = {name: tested(x, design) for name, x in measures.items() if len(x.keys)}

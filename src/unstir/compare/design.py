@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from unstir.compare.linear import Fit, fit
 from unstir.engine.arrays import Array
 from unstir.errors import InputError, listing
 from unstir.io.samples import Samples
+from unstir.io.tables import MISSING, looks_numeric, numeric_columns
 
 log = logging.getLogger(__name__)
 
@@ -36,9 +38,6 @@ class Design(NamedTuple):
 def design_of(
     samples: Samples, by: str, baseline: object, paired: str | None, adjust: Sequence[str]
 ) -> Design:
-    named = [by, *([paired] if paired else []), *adjust]
-    if twice := [name for i, name in enumerate(named) if name in named[:i]]:
-        raise InputError(f"The column {twice[0]!r} is named twice in the comparison.")
     if baseline is None:
         values = _trend(samples.column(by))
         contrasts, columns = [f"per unit of {by}"], _columns_of(values)
@@ -63,12 +62,24 @@ def design_of(
 
 
 def _numbers(column: pd.Series) -> pd.Series:
-    numbers = pd.to_numeric(column.str.replace(",", "."), errors="coerce")
-    return numbers.astype(float).where(np.isfinite(numbers))
+    """NaN for words."""
+    cells = column.where(column.map(looks_numeric), "").to_frame()
+    cells.attrs = column.attrs
+    try:
+        numbers = pd.Series(numeric_columns(cells, Path())[:, 0], column.index, name=column.name)
+    except InputError as error:
+        marked = listing(column[column.str.contains("[.,]")].unique())
+        raise InputError(
+            f"The column {column.name!r} has {marked}, whose decimal mark is in doubt; write "
+            "decimals with a point, and no thousands marks."
+        ) from error
+    return numbers.where(np.isfinite(numbers))
 
 
 def _trend(column: pd.Series) -> pd.Series:
     numbers = _numbers(column)
+    if (is_missing := column.isin(MISSING)).any():
+        raise InputError(f"{listing(column.index[is_missing])} has no number for {column.name!r}.")
     if numbers.isna().any():
         raise InputError(
             f"The column {column.name!r} holds groups ({listing(column.unique())}); "
@@ -107,10 +118,11 @@ def _groups(column: pd.Series, baseline: str) -> pd.Series:
 def _adjustment(column: pd.Series) -> pd.Series:
     """Whole numbers that all repeat may be batches. As groups they allow for a trend as well."""
     numbers = _numbers(column)
-    if numbers.isna().any() and numbers.nunique() > len(column) / 2:
+    words = column[numbers.isna()]
+    if len(words) and (numbers.nunique() > len(column) / 2 or words.isin(MISSING).all()):
         raise InputError(
             f"The column {column.name!r} holds numbers, but also "
-            f"{listing(column[numbers.isna()].unique())}; give every sample a number."
+            f"{listing(words.unique())}; give every sample a number."
         )
     is_coded = (numbers % 1 == 0).all() and column.duplicated(keep=False).mean() > 0.75
     if numbers.isna().any() or (is_coded and column.nunique() <= len(column) / 2):

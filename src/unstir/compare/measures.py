@@ -14,6 +14,7 @@ _PRIOR_COUNT = 0.5  # added to a count, so that zero has a logarithm
 _FEWEST_EVENTS = 3  # for a median
 _FEWEST_COUNTS = 5  # of a gene in a type, in the mean of the samples
 _DETECTION_QUANTILE = 0.05  # of all signals above zero; half of it stands in for less
+_LEAST_RANGE = 100  # fold, below its highest value, that a part which no sample lacks can show
 _FEWEST_TO_NORMALISE = 5  # parts; the median quotient of fewer would follow a real change
 
 
@@ -123,6 +124,9 @@ def _of_amounts(amounts: BySample) -> Measure:
         floor = np.fmin(floor, np.fmin.reduce(positive, axis=1) / 2)[:, None]
     elif len(given) >= _FEWEST_TO_NORMALISE:
         given, unit = given / np.exp2(_log_quotients(np.log2(positive))), "normalised amount"
+    # The weakest parts may lie under the others' limit altogether, and were still measured.
+    own_floor = np.fmin(floor, np.fmax.reduce(given, axis=1)[:, None] / _LEAST_RANGE)
+    floor = np.where((given == 0).any(axis=1)[:, None], floor, own_floor)
     values, keys = np.log2(np.maximum(given, floor)), _keys(amounts.abundance.columns)
     return Measure("abundance", keys, values, "log2", given, unit, is_floored=given < floor)
 

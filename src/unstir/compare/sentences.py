@@ -52,7 +52,13 @@ def summary(result: Comparison) -> list[str]:
 
 
 def cautions(result: Comparison) -> list[str]:
-    said = []
+    answered = dict(_by_question(result))
+    said = [
+        f"None of the {NOUNS[measure]} could be tested ({contrast}): too little was measured."
+        for measure in result.measures
+        for contrast in result.design.contrasts
+        if (measure, contrast) not in answered
+    ]
     for (measure, contrast), rows in _by_question(result):
         limit = _BLIND_MARKER if measure == "marker" else np.log2(_BLIND_FOLD)
         if not (rows["q"] < LEVEL).any() and rows["detectable"].median() * _span(result) > limit:
@@ -128,7 +134,8 @@ def methods(result: Comparison) -> str:
         question = f"A linear trend in {design.by.name} was tested in {len(design.by)} samples"
     else:
         sizes = [f"{name} (n = {n})" for name, n in design.by.value_counts(sort=False).items()]
-        question = f"By {design.by.name}, {', '.join(sizes[1:])} was compared with {sizes[0]}"
+        verb = "were" if sizes[2:] else "was"
+        question = f"By {design.by.name}, {' and '.join(sizes[1:])} {verb} compared with {sizes[0]}"
     terms = [] if design.paired is None else [f"a level for each {design.paired.name}"]
     terms += [
         f"{name} as {'a factor' if values.dtype == 'category' else 'a number'}"

@@ -1,18 +1,16 @@
-"""Gather what is compared: the amounts by sample, and each sample's row of the sheet."""
+"""Settle which samples are compared, each with its amounts and its row of the sheet."""
 
 import logging
-import os
+from collections.abc import Iterable
 from dataclasses import replace
-from pathlib import Path
-from typing import Any, Unpack, get_args
+from difflib import get_close_matches
 
 import numpy as np
 import pandas as pd
 
 from unstir.errors import InputError, listing
-from unstir.io.samples import Samples, Sheet
-from unstir.io.tables import TableOptions, read_table
-from unstir.results import BySample, Result, Unit, read_by_sample
+from unstir.io.samples import Samples, Sheet, read_sheet
+from unstir.results import BySample
 
 log = logging.getLogger(__name__)
 
@@ -20,108 +18,126 @@ _SET_ASIDE = ("blank", "qc", "standard", "excluded")  # values of the sheet's `r
 BLANK_FOLD = 3  # a part must reach this many times its mean in the blanks
 
 
-def load_amounts(
-    source: Any, unit: str | None, **table: Unpack[TableOptions]
-) -> tuple[Samples, BySample]:
-    """With a sample for each row of the amounts, which may be finer than the result's files."""
-    if unit not in (None, *get_args(Unit)):
-        raise InputError(f"The unit must be one of {listing(get_args(Unit))}, not {unit!r}.")
-    if isinstance(source, Result):
-        known, amounts = source.samples, source.by_sample()
-    elif isinstance(source, str | os.PathLike) and Path(source).is_dir():
-        known, amounts = read_by_sample(Path(source))
-    else:
-        known, amounts = Samples({}, pd.DataFrame()), _plain_table(source, **table)
-    names = amounts.abundance.index.astype(str)
-    if names.has_duplicates:
-        raise InputError(f"There are several rows for {listing(names[names.duplicated()])}.")
-    amounts = replace(amounts, abundance=amounts.abundance.set_axis(names))
-    sources = {name: known.sources.get(name) for name in names}
-    sheet = known.sheet.reindex(names.rename("sample")).fillna("")
-    given: Any = unit or amounts.unit
-    return Samples(sources, sheet, known.left_out), replace(amounts, unit=given)
-
-
-def _plain_table(source: Any, **options: Unpack[TableOptions]) -> BySample:
-    if isinstance(source, pd.DataFrame):
-        numbers, text = source.select_dtypes("number"), source.select_dtypes(exclude="number")
-        if len(text.columns) and isinstance(source.index, pd.RangeIndex):
-            numbers, text = (frame.set_axis(text.iloc[:, 0]) for frame in (numbers, text))
-    elif isinstance(source, str | os.PathLike):
-        options["row_names"] = options.get("row_names") is not False  # samples must have names
-        numbers, text = read_table(Path(source), **options)[:2]
-    else:
+def study_of(
+    known: Samples,
+    amounts: BySample,
+    sheet: Sheet | None,
+    sample_column: str | None,
+    of_design: Iterable[str],
+) -> tuple[Samples, BySample, list[str]]:
+    """The samples to compare, their amounts, and the parts that the blanks hold too."""
+    rows = amounts.abundance.index
+    described = pd.DataFrame(index=rows) if amounts.annotations is None else amounts.annotations
+    described = described.set_axis(rows).astype("string").fillna("").astype(object)
+    if rows.name is not None and rows.name == sample_column:
+        described[sample_column] = rows
+    if sample_column in described:
+        samples, amounts = _pooled(amounts, described, described[sample_column])
+        return _compared(_with_sheet(samples, sheet), amounts)
+    if rows.has_duplicates:
         raise InputError(
-            f"A {type(source).__name__} cannot be compared; give a result, its folder, or a table "
-            "of samples by parts."
+            f"There are several rows for {listing(rows[rows.duplicated()])}; if rows belong to "
+            "samples, name their column with --sample-column."
         )
-    if numbers.empty:
-        raise InputError("The table has no numbers to compare.")
-    values = numbers.to_numpy(float, na_value=np.nan)
-    sums = np.nansum(values, axis=1)
-    unit: Unit = "amount"
-    if any(np.allclose(sums, whole, rtol=0.02) for whole in (1, 100)):
-        unit = "share"
-    elif not np.nansum(values % 1):
-        unit = "count"
-    log.info("Unless --unit says otherwise, the table's numbers are taken for %ss.", unit)
-    return BySample(pd.DataFrame(values, *numbers.axes), unit, annotations=text)
+    sources = {name: known.sources.get(name) for name in rows}
+    samples = Samples(
+        sources, known.sheet.reindex(rows.rename("sample")).fillna(""), known.left_out
+    )
+    if sample_column is None:
+        return _compared(_with_sheet(samples, sheet), amounts)
+    given = samples.sheet if sheet is None else read_sheet(sheet)[0]
+    if sample_column.casefold() not in map(str.casefold, given):
+        has = listing([*described, *given], 8) or "none"
+        raise InputError(
+            f"Neither the rows nor the sheet have a column {sample_column!r}; they have {has}."
+        )
+    samples, amounts, background = _compared(_with_sheet(samples, sheet), amounts)
+    owners = samples.column(sample_column)
+    for name in of_design:
+        if (is_mixed := samples.column(name).groupby(owners).nunique() > 1).any():
+            raise InputError(
+                f"The samples of {sample_column} {listing(is_mixed.index[is_mixed])} differ in "
+                f"{name!r}, so they cannot be merged; for blocks, use --paired."
+            )
+    merged, amounts = _pooled(amounts, samples.sheet, owners)
+    return replace(merged, left_out=samples.left_out), amounts, background
 
 
-def pooled(amounts: BySample, column: str) -> tuple[Samples, BySample]:
+def _pooled(amounts: BySample, described: pd.DataFrame, of: pd.Series) -> tuple[Samples, BySample]:
     """One row for each sample that the rows belong to, since they are no replicates."""
-    annotations = pd.DataFrame() if amounts.annotations is None else amounts.annotations
-    if column not in annotations:
-        has = f"they have {listing(annotations, 8)}" if len(annotations.columns) else "or any other"
-        raise InputError(f"The rows have no column {column!r} that names their sample; {has}.")
-    owners = annotations[column].astype("string").fillna("").to_numpy(object)
-    if (owners == "").any():
-        raise InputError(f"{(owners == '').sum():,} rows have no {column!r}.")
+    if ((owners := of.to_numpy(object)) == "").any():
+        raise InputError(f"{(owners == '').sum():,} rows have no {of.name!r}.")
     groups = amounts.abundance.groupby(owners, sort=False)
     table = groups.sum() if amounts.unit == "count" else groups.mean()
+    totals = None if amounts.totals is None else amounts.totals.groupby(owners, sort=False).sum()
+    features, exposures = amounts.features, amounts.exposures
+    if features is not None:
+        keys = pd.MultiIndex.from_product(amounts.abundance.axes)
+        features = features.reindex(keys)
+        events = amounts.abundance.to_numpy(float).reshape(-1, 1)
+        weights = features.notna() * (events if exposures is None else exposures.reindex(keys))
+        by = [np.repeat(owners, table.shape[1]), keys.get_level_values(1)]
+        sums = weights.groupby(by).sum()
+        features = (features * weights).groupby(by).sum() / sums
+        exposures = None if exposures is None else sums
     # What all rows of a sample have in common can serve as its sheet.
-    described = annotations.astype("string").fillna("").astype(object).groupby(owners, sort=False)
-    sheet = described.first().loc[:, (described.nunique() == 1).all()].rename_axis("sample")
-    totals = groups.size() if amounts.unit == "share" else None
-    return Samples(dict.fromkeys(table.index), sheet), BySample(table, amounts.unit, totals)
+    alike = described.groupby(owners, sort=False)
+    sheet = alike.first().loc[:, (alike.nunique() == 1).all()].rename_axis("sample")
+    return Samples(dict.fromkeys(table.index), sheet), replace(
+        amounts, abundance=table, totals=totals, features=features, exposures=exposures
+    )
 
 
-def with_sheet(samples: Samples, sheet: Sheet | None) -> Samples:
+def _with_sheet(samples: Samples, sheet: Sheet | None) -> Samples:
     """Blanks and the like need no row. Any other mismatch is a slip that changes the answer."""
     if sheet is None:
         return samples
-    roles = roles_of(samples)
-    aside = dict.fromkeys(roles.index[roles != ""], "")
+    table, roles = read_sheet(sheet)[0], _roles(samples)
+    listed = _roles(Samples({}, table))
+    aside = dict.fromkeys(roles.index[(roles != "") & (roles != "excluded")], "")
     kept = {name: source for name, source in samples.sources.items() if name not in aside}
     matched, spare = Samples(
         kept, samples.sheet.loc[list(kept)], samples.left_out | aside
     ).with_sheet(sheet)
-    if spare:
-        raise InputError(f"The sample sheet lists {spare}, which the results do not have.")
+    if lacking := [cell for cell in spare if cell and cell not in listed.index[listed != ""]]:
+        raise InputError(
+            f"The sample sheet lists {listing(lacking)}, which the results do not have; to go on "
+            "without, give those rows the role 'excluded'."
+        )
     rows = matched.sheet.reindex(samples.sheet.index).fillna("")
     if aside:
         column = matched.optional_column("role")
-        name = "role" if column is None else column.name
-        rows[name] = roles.where(roles != "", rows.get(name, ""))
-    return replace(samples, sheet=rows)
+        rows.loc[list(aside), "role" if column is None else column.name] = roles[list(aside)]
+    return replace(samples, sheet=rows.fillna(""))
 
 
-def roles_of(samples: Samples) -> pd.Series:
+def _roles(samples: Samples) -> pd.Series:
     """Why each sample is set aside, or "" for those that are compared."""
-    roles = samples.optional_column("role")
-    if roles is None:
+    written = samples.optional_column("role")
+    if written is None:
         return pd.Series("", samples.sheet.index, object)
-    return roles.str.casefold().where(roles.str.casefold().isin(_SET_ASIDE), "")
+    roles = written.str.casefold()
+    for role in sorted({*roles} - {*_SET_ASIDE}):
+        if meant := get_close_matches(role, _SET_ASIDE, 1, 0.75):
+            raise InputError(
+                f"The sample sheet has the role {role!r}; write {meant[0]!r} to set a sample "
+                "aside, or 'sample' to compare it."
+            )
+    return roles.where(roles.isin(_SET_ASIDE), "")
 
 
-def compared(samples: Samples, amounts: BySample) -> tuple[Samples, BySample, list[str]]:
+def _compared(samples: Samples, amounts: BySample) -> tuple[Samples, BySample, list[str]]:
     """Without the samples that are set aside, and without the parts of the blanks, named last."""
-    roles, table = roles_of(samples), amounts.abundance
+    roles, table = _roles(samples), amounts.abundance
     names = roles.index[roles == ""]
     if not len(names):
         raise InputError("Every sample is a blank, a control or excluded; none is left to compare.")
     if len(names) < len(roles):
         log.info("Set aside by their role: %s.", listing(roles.index[roles != ""], 8))
+    # An amount of zero is a measurement, but no share or normalised signal can be taken of nothing.
+    is_measured = (table.notna() if amounts.unit == "amount" else table.fillna(0) != 0).any(axis=1)
+    samples = samples.without(dict.fromkeys(names[~is_measured[names]], "It holds nothing."))
+    names = names[is_measured[names]]
     # The upper samples decide, so that a part of one group alone stays, without sight of groups.
     is_background = table.loc[names].quantile(0.9) < BLANK_FOLD * table[roles == "blank"].mean()
     is_background &= amounts.unit in ("amount", "signal")

@@ -145,10 +145,11 @@ def with_drivers(table: pd.DataFrame, shares: Measure, design: Design) -> pd.Dat
         if not is_found.any():
             continue
         own = _against_steady(rows, hits, shares, design)
-        is_own = (own["q"] < LEVEL).to_numpy() & (own["effect"].to_numpy() / rows["effect"] > 0.5)
+        holds = (own["q"] < LEVEL).to_numpy() & (own["effect"].to_numpy() / rows["effect"] > 0.5)
+        is_own = is_found & holds
         rising = rows["effect"].to_numpy() > 0
         opposes = np.where(rising, (is_own & ~rising).any(), (is_own & rising).any())
-        roles = np.select([is_found & is_own, is_found & opposes], ["drives", "follows"], "")
+        roles = np.select([is_own, is_found & opposes], ["drives", "follows"], "")
         table.loc[rows.index, "own_effect"] = own["effect"].to_numpy()
         table.loc[rows.index, "role"] = roles
     return table

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -12,14 +13,15 @@ import pandas as pd
 
 from unstir.errors import InputError, listing
 from unstir.io.files import file_kind
-from unstir.io.tables import read_cells
+from unstir.io.tables import cleaned, read_cells
 
 Outcome = TypeVar("Outcome")
-Sheet: TypeAlias = str | os.PathLike[str] | pd.DataFrame
+Sheet: TypeAlias = str | os.PathLike[str] | pd.DataFrame | pd.Series
 
 log = logging.getLogger(__name__)
 
 _FOLDER_FORMATS = (".d", ".zarr")
+_DECIMALS = re.compile(r"\.(?!0\d\d$)\d")  # dose_0.5 is not dose_0, but tube.001 is a file of tube
 # Instruments and pipelines give these names whatever the sample, which names a folder above.
 _FIXED_NAMES = {
     "outs",
@@ -69,7 +71,9 @@ class Samples:
             return samples
         samples, spare = samples.with_sheet(sheet)
         if spare:
-            log.warning("The sample sheet also lists %s, for which no file was given.", spare)
+            log.warning(
+                "The sample sheet also lists %s, for which no file was given.", listing(spare)
+            )
         return samples
 
     @property
@@ -80,9 +84,9 @@ class Samples:
     def paths(self) -> list[Path]:
         return [source for source in self.sources.values() if isinstance(source, Path)]
 
-    def with_sheet(self, sheet: Sheet) -> tuple[Self, str]:
+    def with_sheet(self, sheet: Sheet) -> tuple[Self, list[str]]:
         """Give each sample its row. Also lists the rows that name no sample, left out or not."""
-        table, where = _read_sheet(sheet)
+        table, where = read_sheet(sheet)
         owners = _owners(table.index, {**dict.fromkeys(self.left_out), **self.sources}, where)
         if twice := [name for name, times in Counter(owners).items() if name and times > 1]:
             raise InputError(f"{where} has several rows for {listing(twice)}.")
@@ -91,7 +95,7 @@ class Samples:
                 f"{where} has no row for {listing(lacking)}; its first column, which must name "
                 f"the files, has {listing(table.index, 3)}."
             )
-        spare = listing(cell for cell, name in zip(table.index, owners, strict=True) if not name)
+        spare = [cell for cell, name in zip(table.index, owners, strict=True) if not name]
         rows = table.set_axis(pd.Index(owners, name="sample")).loc[self.names]
         return replace(self, sheet=rows), spare
 
@@ -207,15 +211,19 @@ def _endings(path: PurePath) -> list[str]:
     return [PurePath(*path.parts[i:]).as_posix() for i in reversed(range(len(path.parts)))]
 
 
-def _read_sheet(sheet: Sheet) -> tuple[pd.DataFrame, str]:
+def read_sheet(sheet: Sheet) -> tuple[pd.DataFrame, str]:
     """Cells as text, indexed by the column that names the samples, and how to refer to it."""
+    if isinstance(sheet, pd.Series):
+        sheet = sheet.rename_axis("sample").to_frame()
     if isinstance(sheet, pd.DataFrame):
         is_indexed = sheet.index.name is not None or sheet.index.inferred_type != "integer"
         table = sheet.reset_index(allow_duplicates=True) if is_indexed else sheet
         table = table.convert_dtypes().astype("string").fillna("").astype(object)
         table, where = table.map(str.strip).rename(columns=str), "The sample sheet"
+    elif _is_path(sheet):
+        table, where = read_cells(Path(sheet).expanduser()), str(sheet)
     else:
-        table, where = read_cells(Path(sheet)), str(sheet)
+        raise InputError(f"A sample sheet is a file or a data frame, not a {type(sheet).__name__}.")
     rest = table.iloc[:, 1:]
     if rest.columns.has_duplicates:
         twice = listing(rest.columns[rest.columns.duplicated()])
@@ -231,15 +239,18 @@ def _owners(cells: Iterable[str], sources: Mapping[str, Any], where: str) -> lis
         paths = (source, _named_path(source)) if isinstance(source, Path) else ()
         for spelling in (name, *(ending for path in paths for ending in _endings(path))):
             if spelling.lower() not in _FIXED_NAMES:
-                exact[spelling].add(name)
-                folded[spelling.casefold()].add(name)
+                # As a sheet's cells are, since macOS spells accents in file names its own way.
+                exact[cleaned(spelling)].add(name)
+                folded[cleaned(spelling).casefold()].add(name)
 
     def match(cell: str) -> tuple[int, str]:
         """How loosely the cell fits its sample, and that sample."""
         if cell in sources or not cell:
             return 0, cell
-        path = PurePath(cell.replace("\\", "/"))  # it may have been written on another computer
-        spellings = _endings(path)[::-1] + _endings(_without_suffixes(path))[::-1]
+        path = PurePath(cleaned(cell).replace("\\", "/"))  # it may come from another computer
+        spellings = _endings(path)[::-1]
+        if not _DECIMALS.match(path.suffix):
+            spellings += _endings(_without_suffixes(path))[::-1]
         found = [exact[text] for text in spellings] + [
             folded[text.casefold()] for text in spellings
         ]
