@@ -66,6 +66,7 @@ def test_parts_follow_only_a_driver_that_is_named():
         (TABLE, {"d": ["0", "10", "100", "1,000"] * 2}, {"adjust": "d"}, "'1,000', whose decimal"),
         (TABLE, {"d": ["31", "45", "NA", "50"] * 2}, {"adjust": "d"}, "but also 'NA'"),
         (TABLE, {"d": [*"1234567", "NA"]}, {"by": "d", "baseline": None}, "'s7' has no number"),
+        (TABLE, {"group": [*"aaaa", "drug.", *["drug"] * 3]}, {}, "spell one group one way"),
         (TABLE, {"role": ["Exclude", *[""] * 7]}, {}, "write 'excluded'"),
         (TABLE.round().mask(np.eye(8, 12) > 0), {}, {}, "'P0' in 's0' is missing"),
         (TABLE[["P0", "P1"]] / 100, {}, {"unit": "share"}, "a column for the rest"),
@@ -117,6 +118,7 @@ def test_an_empty_sample_is_left_out(unit):
     assert_same(result, compare(table[1:], SHEET[1:], unit=unit, **GROUPS))
     assert "s0 was left out" in result.warnings[0]
     assert "a (n = 3)" in result.methods
+    assert "unusable: s0." in result.methods
 
 
 def test_the_weakest_compound_can_differ():

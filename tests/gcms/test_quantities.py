@@ -117,7 +117,7 @@ def test_targets_are_measured_in_selected_ions(is_interleaved):
         ({"targets": pd.DataFrame({"name": ["a"], "rt_min": [5], "spectrum": ["7 9"]})}, "like"),
         ({"targets": pd.DataFrame({"name": ["a", "a"], "rt_min": [5, 6]})}, "twice"),
         ({"internal_standard": "ribitol"}, "not among"),
-        ({"samples": pd.DataFrame({"file": ["x"], "role": ["pool"]})}, "a role is one of"),
+        ({"samples": pd.DataFrame({"file": ["x"], "role": ["pool"]})}, "is one of .*excluded"),
         ({"samples": pd.DataFrame({"file": ["x"], "role": ["standard"], "level": [""]})}, "level"),
     ],
 )

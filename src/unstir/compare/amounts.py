@@ -78,7 +78,13 @@ def _plain(numbers: pd.DataFrame, text: pd.DataFrame, unit: Unit | None) -> BySa
     if unit is None:
         unit = "amount"
         if values.shape[1] > 1:  # one part alone is no share of anything
-            unit = "share" if are_wholes else "amount" if np.nansum(values % 1) else "count"
+            unit = (
+                "share"
+                if are_wholes
+                else "amount"
+                if (values > np.floor(values)).any()
+                else "count"
+            )
         log.info("Unless --unit says otherwise, the table's numbers are taken for %ss.", unit)
     if unit == "share" and not are_wholes:
         raise InputError(

@@ -92,12 +92,13 @@ def _trend(column: pd.Series) -> pd.Series:
 
 def _as_groups(column: pd.Series) -> pd.Series:
     levels = pd.Series(column.unique())
-    if (alike := levels.str.casefold().duplicated(keep=False)).any():
+    folded = levels.str.normalize("NFKC").str.casefold().str.replace(r" |\.$", "", regex=True)
+    if (alike := folded.duplicated(keep=False)).any():
         spellings = levels[alike]
         if spellings.str.len().max() > 2:  # aa and Aa are genotypes
             raise InputError(
                 f"The column {column.name!r} has {listing(spellings)}, which differ only in letter "
-                "case; spell one group one way, and different groups differently."
+                "case, spaces or a stop; spell one group one way, and different groups differently."
             )
     return column.astype(pd.CategoricalDtype(levels))
 

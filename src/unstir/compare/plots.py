@@ -119,9 +119,9 @@ def sample_map(result: Comparison, shapes: str | None = None, ax: Axes | None = 
     if design.is_trend:
         ax.figure.colorbar(drawn, ax=ax, label=plain(design.by.name))
     if shapes or not design.is_trend:
-        ax.legend(
-            frameon=False, loc="center left", bbox_to_anchor=(1 + 0.25 * design.is_trend, 0.5)
-        )
+        above: Any = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "ncols": 3}
+        beside: Any = {"loc": "center left", "bbox_to_anchor": (1, 0.5)}
+        ax.legend(frameon=False, **above if design.is_trend else beside)
     distance = np.hypot(*(places - np.median(places, axis=0)).T)
     is_named = (len(places) <= _MOST_NAMED) | (distance > _FAR_OUT * np.median(distance))
     for i in np.flatnonzero(is_named)[np.argsort(-distance[is_named])][:_MOST_NAMED]:

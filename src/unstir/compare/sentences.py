@@ -141,8 +141,11 @@ def methods(result: Comparison) -> str:
         f"{name} as {'a factor' if values.dtype == 'category' else 'a number'}"
         for name, values in design.adjustments.items()
     ]
+    left_out, merged = result.chosen["left_out_before"], result.record.settings.get("sample_column")
     said = [
         f"{question}, using unstir {__version__} with the sample as the replicate.",
+        f"Left out as unusable: {', '.join(left_out)}." * bool(left_out),
+        f"Measurements of one {merged} were merged first." * bool(merged),
         _scale_of_abundance(result, abundance.scale, abundance.unit),
         "Each marker's median within each population was taken where a sample had at least 3 "
         "events of it." * ("marker" in result.measures),

@@ -14,7 +14,7 @@ from unstir.io.samples import Samples, Sheet
 Source: TypeAlias = Run | str | Path
 Sources: TypeAlias = Source | Iterable[Source] | Mapping[str, Source]
 
-ROLES = ("sample", "blank", "qc", "standard")
+ROLES = ("sample", "blank", "qc", "standard", "excluded")  # the last is for `compare`
 
 
 def samples_of(runs: Sources, blanks: Sources, sheet: Sheet | None) -> Samples:
@@ -66,7 +66,7 @@ def _with_roles(samples: Samples, blanks: list[str]) -> Samples:
     if unknown := sorted({*sheet["role"]} - {*ROLES}):
         raise InputError(
             f"The sample sheet's column 'role' holds {listing(unknown)}; a role is one of "
-            f"{listing(ROLES)}."
+            f"{listing(ROLES, 5)}."
         )
     if (sheet["role"] == "blank").all():
         raise InputError("Give at least one run that is not a blank.")
