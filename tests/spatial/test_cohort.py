@@ -26,6 +26,37 @@ def test_a_cohort_is_its_slides_joined(halves, reference):
     assert list(found.spots["section"]) == list(joined.obs["section"])
 
 
+@pytest.fixture
+def patients(halves):
+    rng, second = np.random.default_rng(0), halves["b"]
+    second.X = rng.poisson(second.to_df() * rng.lognormal(0, 1, second.n_vars)).astype("f")
+    return {"a": halves["a"], "b": second[:, 10:].copy()}
+
+
+def test_unlike_slides_get_what_they_get_alone(patients, reference, tmp_path):
+    found = deconvolve(patients | {"tiny": patients["a"][:9].copy()}, reference, "cell_type")
+    assert found.chosen["fitted_alone"] == ["a", "b"]
+    assert found.proportions.notna().all(axis=None)
+    for name, slide in patients.items():
+        for kind, alone in deconvolve(slide.copy(), reference, "cell_type").tables().items():
+            own = found.tables()[kind].loc[f"{name}:" + alone.index]
+            np.testing.assert_allclose(own, alone, atol=1e-5)
+    found.write(tmp_path / "out")
+    np.testing.assert_allclose(type(found).load(tmp_path / "out").profiles, found.profiles, 1e-4)
+
+
+def test_unlike_sections_may_be_interleaved(patients, reference):
+    joined = anndata.concat(patients, label="section")
+    joined = joined[np.random.default_rng(0).permutation(joined.n_obs)].copy()
+    found = deconvolve(joined, reference, "cell_type").proportions
+    alone = deconvolve(joined[joined.obs["section"] == "b"].copy(), reference, "cell_type")
+    np.testing.assert_allclose(found.loc[alone.proportions.index], alone.proportions, atol=1e-5)
+
+
+def test_like_slides_share_a_model(halves, reference):
+    assert "fitted_alone" not in deconvolve(halves, reference, "cell_type").chosen
+
+
 def test_only_genes_of_all_slides_are_used(halves, reference):
     first, second = halves.values()
     found = deconvolve([first, second[:, 10:].to_df().T], reference, "cell_type")

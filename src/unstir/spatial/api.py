@@ -13,7 +13,7 @@ from unstir.results import recorded, stage
 from unstir.spatial.data.counts import Counts
 from unstir.spatial.data.reference import Reference
 from unstir.spatial.data.settings import Settings
-from unstir.spatial.data.spots import Spots
+from unstir.spatial.data.spots import Spots, origins
 from unstir.spatial.fit.panel import choose_panel
 from unstir.spatial.output.into_anndata import as_anndata, fillable
 from unstir.spatial.pipeline import run_pipeline
@@ -31,6 +31,7 @@ from unstir.spatial.reading.side_tables import gene_list
 from unstir.spatial.result import Deconvolution
 from unstir.spatial.sdeper.estimator import estimate
 from unstir.spatial.sdeper.options import sdeper_options
+from unstir.spatial.unlike_slides import fit_slides
 
 
 @recorded
@@ -144,6 +145,9 @@ def deconvolve(
         with stage("fit"):
             if options and cells:
                 result = estimate(counts, spots, cells, options, settings.genes, seed)
+            elif cells and slides.names[1:]:
+                whose = origins(slides, spots.names, spots.sections)
+                result = fit_slides(counts, spots, cells, settings, whose)
             else:
                 result = fit_slide(counts, spots, cells, settings)
     result = replace(result, samples=slides)

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from unstir.report.page import Page
 
 # The fields that are tables of spots x types, or None.
-_TABLES = (
+TABLES = (
     "proportions",
     "lower",
     "upper",
@@ -114,7 +114,7 @@ class Deconvolution(Result):
 
     def tables(self) -> dict[str, pd.DataFrame]:
         """All tables of spots x types, by name."""
-        names = (*_TABLES[:3], "presence", *_TABLES[3:])
+        names = (*TABLES[:3], "presence", *TABLES[3:])
         return {name: table for name in names if (table := getattr(self, name)) is not None}
 
     def origins(self) -> pd.DataFrame:
@@ -145,7 +145,7 @@ class Deconvolution(Result):
     def load(cls, source: Any, key: str | None = None) -> "Deconvolution":
         """From its folder, or an AnnData that it filled; by default the latest run in that."""
         run = StoredRun.open(source, key)
-        tables: dict[str, Any] = {name: run.table(name) for name in _TABLES}
+        tables: dict[str, Any] = {name: run.table(name) for name in TABLES}
         return cls(
             **tables,
             **run.about(),

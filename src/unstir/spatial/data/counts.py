@@ -87,6 +87,12 @@ class Counts:
         renumbered[genes] = np.arange(len(genes))
         return self.with_genes(self.genes[genes], renumbered[self.gene_of])
 
+    def only(self, rows: Array, names: pd.Index) -> "Counts":
+        """Narrowed to these rising `rows`, under new `names`."""
+        ignored = None if self.ignored is None else self.ignored[rows]
+        matrix = _Rows(self.matrix, rows)
+        return replace(self, matrix=matrix, rows=names, ignored=ignored, column_totals=None)
+
     def detached(self) -> "Counts":
         """Without the matrix, for work that is handed its blocks and may be sent to a cluster."""
         return replace(self, matrix=None)
@@ -167,6 +173,22 @@ class Counts:
 
         taken = np.concatenate(map_blocks(pick, len(is_chosen), _BLOCK_ROWS))
         return self._whole(taken[np.argsort(np.argsort(chosen))], chosen)
+
+
+class _Rows:
+    """Some rows of a matrix, which are read only when they are asked for."""
+
+    def __init__(self, matrix: Any, rows: Array) -> None:
+        self._matrix, self._rows = matrix, rows
+        self.shape = len(rows), matrix.shape[1]
+
+    def __getitem__(self, rows: slice) -> Matrix:
+        wanted = self._rows[rows]
+        blocks = [
+            row_block(self._matrix, slice(int(near[0]), int(near[-1]) + 1))[near - near[0]]
+            for near in np.split(wanted, np.flatnonzero(np.diff(wanted // _BLOCK_ROWS)) + 1)
+        ]
+        return sparse.vstack(blocks, "csr") if sparse.issparse(blocks[0]) else np.vstack(blocks)
 
 
 def row_block(matrix: Any, rows: slice) -> Matrix:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from unstir.engine.arrays import Array, Matrix
 from unstir.io.samples import Samples
@@ -36,6 +37,15 @@ class Spots:
     adjacency: Matrix | None = None
     annotations: pd.DataFrame = field(default_factory=pd.DataFrame)
     in_row_order: str | None = None
+
+    def only(self, rows: Array, names: pd.Index) -> "Spots":
+        """The layout of these `rows`, under new `names`."""
+        return Spots(
+            names,
+            None if self.coordinates is None else self.coordinates[rows],
+            None if self.sections is None else self.sections[rows],
+            None if self.adjacency is None else sparse.csr_array(self.adjacency)[rows][:, rows],
+        )
 
 
 def samples_in(source: Any = None, sections: Array | None = None, name: str = "slide") -> Samples:

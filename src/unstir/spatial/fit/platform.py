@@ -5,6 +5,7 @@ them apart. The gains of good markers are mostly near each other. And a spot's s
 one, so a type whose markers swing while nothing else gives way must be a small one.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -114,6 +115,15 @@ def estimate_gains(sample: Array, reference: TypeMeans, directions: Array) -> Ga
 
 def platform_spread(totals: Array, reference: TypeMeans) -> float:
     return _from_all_genes(_Pooled(totals, reference), marker_strength(reference))[1]
+
+
+def spread_between(totals: Array, reference: TypeMeans) -> float:
+    """The SD of log gains from slide to slide, whatever their mixtures. `totals` has a row each."""
+    pooled, strength = _Pooled(totals.sum(axis=0), reference), marker_strength(reference)
+    factors = pooled.factors(*_from_all_genes(pooled, strength))
+    seen = replace(reference, means=reference.means * factors)
+    squares = sum(platform_spread(own, seen) ** 2 for own in totals)
+    return float(np.sqrt(squares / (len(totals) - 1)))
 
 
 def _from_all_genes(pooled: _Pooled, strength: Array) -> tuple[Array, float]:

@@ -29,6 +29,12 @@ def deconvolution_page(result: Deconvolution, slide_name: str) -> Page:
             f"{n_spots:,} spots and {n_types} parts, {genes} genes. With no reference, a part is "
             "a pattern of expression, which may be one cell type or several that occur together.",
         )
+    if "fitted_alone" in chosen:
+        page.section(
+            "A model for each slide",
+            "The slides differ by more than their mixtures of types, as tumours of different "
+            "patients do, so each was fitted alone. Profiles and settings here are their averages.",
+        )
     _add_doubts(page, result)
     if plots.has_map(result):
         _add_maps(page, result)

@@ -1,4 +1,4 @@
-"""Several slides as one, so that they share a model and their proportions are comparable."""
+"""Several slides as one, on the genes that all have."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -16,7 +16,9 @@ from unstir.errors import InputError
 from unstir.io.samples import Samples, Sheet
 from unstir.io.tables import TableOptions
 from unstir.spatial.data.counts import Counts, row_block
+from unstir.spatial.data.genes import match_genes
 from unstir.spatial.data.graph import checked_adjacency
+from unstir.spatial.data.reference import Reference
 from unstir.spatial.data.spots import Spots, samples_in
 from unstir.spatial.reading.inputs import load_slide
 from unstir.spatial.reading.layout_checks import told_apart
@@ -29,13 +31,13 @@ class _Stack:
     """
 
     def __init__(self, slides: Sequence[Counts]) -> None:
-        self._slides = slides
-        self._starts = np.cumsum([0, *(len(slide.rows) for slide in slides)])
-        self.shape = int(self._starts[-1]), slides[0].n_genes + 1
+        self.slides = slides
+        self.starts = np.cumsum([0, *(len(slide.rows) for slide in slides)])
+        self.shape = int(self.starts[-1]), slides[0].n_genes + 1
 
     def __getitem__(self, rows: slice) -> Matrix:
         blocks = []
-        for slide, first, stop in zip(self._slides, self._starts, self._starts[1:], strict=False):
+        for slide, first, stop in zip(self.slides, self.starts, self.starts[1:], strict=False):
             own = slice(max(rows.start, first) - first, min(rows.stop, stop) - first)
             if own.start < own.stop:
                 block = sparse.csr_array(row_block(slide.matrix, own))
@@ -110,6 +112,21 @@ def join_slides(
         ),
         spots,
     )
+
+
+def slide_alone(
+    counts: Counts, rows: Array, names: pd.Index, reference: Reference
+) -> tuple[Counts, Reference]:
+    """The slide in these `rows`, with the genes back that the other slides lack."""
+    own, stack = counts.only(rows, names), counts.matrix
+    if not isinstance(stack, _Stack):
+        return own, reference
+    slide = stack.slides[int(np.searchsorted(stack.starts, rows[0], "right")) - 1]
+    if not slide.rows.equals(names):  # a section of it
+        return own, reference
+    own, cells = match_genes(replace(slide, column_totals=None), reference.counts)
+    ignored = None if counts.ignored is None else counts.ignored[rows]
+    return replace(own, ignored=ignored), replace(reference, counts=cells)
 
 
 def _on_common_genes(slides: Mapping[str, Counts]) -> list[Counts]:
