@@ -6,6 +6,7 @@ One model would have to explain what sets the patients apart by their mixtures o
 import logging
 from dataclasses import replace
 from functools import cache
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -77,15 +78,15 @@ def _only(result: Deconvolution, rows: Array) -> Deconvolution:
 
 def _joined(parts: list[tuple[Array, Deconvolution]], spots: Spots) -> Deconvolution:
     """The spots' tables in their order, with the average of the slides' models."""
-    places, results = zip(*parts, strict=True)
-    order = np.argsort(np.concatenate(places))
+    results = [result for _, result in parts]
+    order = np.argsort(np.concatenate([rows for rows, _ in parts]))
     largest = max(results, key=lambda result: len(result.spots))
-    tables = {
+    tables: dict[str, Any] = {
         name: pd.concat([getattr(x, name) for x in results]).iloc[order].set_axis(spots.names)
         for name in (*TABLES, "spots")
         if getattr(largest, name) is not None
     }
-    about_spots = tables["spots"].assign(section=pd.Categorical(spots.sections))
+    tables["spots"] = tables["spots"].assign(section=pd.Categorical(spots.sections))
     each = [x.profiles.loc[:, ~x.profiles.columns.duplicated()] for x in results]
     profiles = pd.concat(each).groupby(level=0, sort=False).mean()
     doubts = pd.concat([x.types["doubts"].str.split("; ").explode() for x in results])
@@ -106,7 +107,7 @@ def _joined(parts: list[tuple[Array, Deconvolution]], spots: Spots) -> Deconvolu
     }
     return replace(
         largest,
-        **tables | {"spots": about_spots},
+        **tables,
         profiles=profiles.div(profiles.sum(axis=1), axis=0),
         types=types,
         tuning={},
