@@ -116,11 +116,11 @@ def test_an_h5ad_is_written_whole_or_with_an_error(tmp_path, run_python):
 def test_slots_that_anndata_would_check(tmp_path):
     data = anndata.AnnData(COUNTS, obsm={"spatial": COUNTS[:, :2]}, uns={"spatial": "none"})
     data.write_h5ad(path := tmp_path / "a.h5ad")
-    assert open_anndata(path).uns == {}
+    assert dict(open_anndata(path).uns) == {"spatial": "none"}
     with h5py.File(path, "r+") as file:
         anndata.io.write_elem(file["obsm"], "spatial", COUNTS[:9, :2])
-    with pytest.raises(InputError, match=r"'spatial'\] does not fit"):
-        open_anndata(path)
+    with pytest.raises(InputError, match="'spatial' does not fit"):
+        open_anndata(path).obsm["spatial"]
 
 
 @pytest.mark.parametrize("slot", ["obsm", "obsp"])
@@ -130,4 +130,4 @@ def test_the_indices_of_a_sparse_slot_are_checked(tmp_path, slot):
     with h5py.File(path, "r+") as file:
         file[f"{slot}/spatial/indices"][-1] = 10**9
     with pytest.raises(InputError, match="points outside"):
-        open_anndata(path)
+        getattr(open_anndata(path), slot)["spatial"]

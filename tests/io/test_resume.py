@@ -51,8 +51,8 @@ def batch(tmp_path):
                 lambda item, _: (parts / str(item)).exists(),
             )
             assert np.array(squares).tolist() == [[i**2] * 2 for i in range(5)]
-            assert run.warnings == ["Item 1 was left out. Odd."]
-            run.finish(None)
+            assert run.record.warnings == ["Item 1 was left out. Odd."]
+            run.publish_files({})
         assert [file.name for file in (tmp_path / "out").iterdir()] == ["run.json"]
         return sorted(worked)
 
