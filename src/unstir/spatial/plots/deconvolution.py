@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import wraps
+from textwrap import shorten
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
@@ -76,7 +77,7 @@ def observed_markers(result: Deconvolution, cell_type: str, ax: Axes | None = No
     ax, values = axes_or_new(ax), result.marker_shares[cell_type].to_numpy()
     top = max(float(np.nanquantile(values, 0.995)), 1e-3)
     spot_map(result).draw(ax, values, cmap="magma", vmin=0, vmax=top)
-    genes = plain(str(result.types.loc[cell_type, "markers"]), 26)
+    genes = plain(shorten(str(result.types.loc[cell_type, "markers"]), 26, placeholder=" …"), 26)
     ax.set_title(f"{genes}\n0 to {top:.1%} of counts", fontsize=9, y=1)
     return ax
 
