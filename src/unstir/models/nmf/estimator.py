@@ -9,39 +9,30 @@ import pandas as pd
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from unstir.engine.arrays import Array, Matrix
-from unstir.engine.likelihood.families import Family, Poisson, QuasiPoisson, family_named
+from unstir.engine.likelihood.families import Poisson, QuasiPoisson
 from unstir.engine.matrices.products import precision
 from unstir.engine.parallel.blocks import use_threads
 from unstir.engine.parallel.scheduler import inputs_unchanged
-from unstir.engine.row_solver.criteria import price
 from unstir.engine.row_solver.rows import BestSubset
 from unstir.errors import InputError
 from unstir.models.nmf.data.factors import Factors, unit_rows
 from unstir.models.nmf.data.known import aligned, in_order
-from unstir.models.nmf.data.limits import MOST_COMPONENTS, MOST_MADE_DENSE, check_shape
-from unstir.models.nmf.data.matrices import mapped, stored, unmasked
+from unstir.models.nmf.data.limits import MOST_MADE_DENSE, check_shape
+from unstir.models.nmf.data.matrices import mapped, unmasked
 from unstir.models.nmf.data.observed import Observed
 from unstir.models.nmf.data.weighted_rows import Rows, rows_of
-from unstir.models.nmf.fit.constraints import Constraints
 from unstir.models.nmf.fit.descent import Objective
-from unstir.models.nmf.fit.noise import NoiseChoice, predictive_score
+from unstir.models.nmf.fit.noise import predictive_score
 from unstir.models.nmf.fit.purest import Room, room
-from unstir.models.nmf.fit.start import given_start
-from unstir.models.nmf.inputs import checked_factor, refuse_centred, rows_by_run
+from unstir.models.nmf.inputs import checked_factor
+from unstir.models.nmf.plan import Plan
 from unstir.models.nmf.rank.evidence import Evidence, weigh
-from unstir.models.nmf.rank.main_parts import Decision, at_given_rank, find_parts, holds_shapes
-from unstir.models.nmf.rank.price import RankPrice
 from unstir.models.nmf.rank.search import Search
-from unstir.models.nmf.rank.shapes import with_all_shifts
-from unstir.models.nmf.rank.spectrum import Spectrum, spectrum_of
 from unstir.models.nmf.rank.survey import Survey, survey
-from unstir.models.nmf.rank.wild import wild_entries
 
-_WILD_ROUNDS = 3  # the largest wild entries may hide smaller ones
 _MOST_AFRESH = 100_000  # entries; up to here W is found just as `transform` finds it
 
 
@@ -242,7 +233,7 @@ class BestRankNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
             )
             if self.sum_to_one or self.one_peak:  # the free fit set the rank
                 factors = objective.descend(factors).factors
-            found = weigh(objective, self._price, factors, self._generator(), nearby)
+            found = weigh(objective, self._price, factors, self._plan().generator(), nearby)
         worth = np.full(self.n_components_, np.nan)
         worth[varying] = found.worth
         return Evidence(found.ranks + (~varying).sum(), found.objectives, worth)
@@ -250,10 +241,10 @@ class BestRankNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
     def survey(self, X: Matrix, *, entry_weights: Array | None = None) -> Survey:
         """Quick fits at nearby ranks, for the X that was fitted: misfit, stability and splits."""
         with use_threads():
-            observed = self._observed(self._fitted_rows(X, entry_weights))
+            observed = self._plan().observed(self._fitted_rows(X, entry_weights))
             n_beside = int(observed.background.any() and self.rank_rule_ != "gap")
             rank, power = self.n_components_ - n_beside, self.noise_.power
-            found = survey(observed, power, rank, self._generator())
+            found = survey(observed, power, rank, self._plan().generator())
         return found._replace(ranks=found.ranks + n_beside)
 
     def rotation_range(
@@ -283,7 +274,7 @@ class BestRankNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         self, X: Matrix, W: Array | None, entry_weights: Array | None
     ) -> tuple[Observed, Factors, Array]:
         """The matrix and the factors as the search had them, and which components these are."""
-        observed = self._observed(rows := self._fitted_rows(X, entry_weights))
+        observed = self._plan().observed(rows := self._fitted_rows(X, entry_weights))
         varying = (self.components_ @ observed.background == 0) | (self.rank_rule_ == "gap")
         W = self._weights(rows) if W is None else checked_factor(W, "W", 0, rows.values.shape[0])
         return observed, observed.taken(Factors(W, self.components_).only(varying)), varying
@@ -297,8 +288,8 @@ class BestRankNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
     def _n_features_out(self) -> int:
         return len(self.components_)
 
-    def _generator(self) -> np.random.Generator:
-        return np.random.default_rng(check_random_state(self.random_state).randint(1 << 31))
+    def _plan(self) -> Plan:
+        return Plan(self, self._fixed())
 
     def _rows(self, X: Matrix, entry_weights: Array | None, reset: bool) -> Rows:
         check_shape(getattr(X, "shape", ()))
@@ -332,169 +323,20 @@ class BestRankNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
             raise InputError("A fixed component is all zeros.")
         return unit_rows(fixed)
 
-    def _observed(self, rows: Rows) -> Observed:
-        refuse_centred(stored(rows.values))
-        is_scale_free = True
-        if self.family != "auto":
-            kind = family_named(self.family)
-            kind(link=self.link).check(rows.present())
-            is_scale_free = kind.is_scale_free()
-        is_plain, fixed = self.link == "identity", self._fixed()
-        is_searched = self.n_components is None and self.max_components != 1
-        is_searched &= not (self.sum_to_one or self.one_peak)  # these need every row
-        return Observed(
-            rows,
-            rescale=is_plain and is_scale_free,
-            drop_empty=is_plain,
-            drop_constant=is_plain and is_searched and not len(fixed),
-            drop_copies=is_plain and is_searched and rows.given_weights is None,
-            kept_columns=np.asarray(fixed.any(axis=0)),
-        )
-
-    def _choice(self, observed: Observed) -> NoiseChoice:
-        if self.family == "auto":
-            if self.dispersion is not None:
-                raise InputError("A dispersion needs the name of its family.")
-            return NoiseChoice.automatic(observed, self.link)
-        kind = family_named(self.family)
-        if self.dispersion is None:
-            return NoiseChoice((kind,), self.link)
-        in_units = kind(self.dispersion).dispersion * observed.unit ** (kind.power - 2)
-        return NoiseChoice((kind,), self.link, in_units)
-
-    def _ranks(self, observed: Observed, n_fixed: int, n_started: int) -> range:
-        lowest = max(n_fixed, 1)
-        for name in ("n_components", "max_components", "max_iter"):
-            least, value = 1 if name == "max_iter" else lowest, getattr(self, name)
-            if value is not None and not (isinstance(value, int | np.integer) and value >= least):
-                raise InputError(
-                    f"{name} must be a whole number of at least {least}, not {value!r}."
-                )
-        if self.n_components is not None:
-            lowest = highest = self.n_components
-        elif self.max_components is not None:
-            highest = self.max_components - int(observed.background.any())
-        else:
-            highest = max(min(observed.shape) + n_fixed, n_started)
-        if lowest > MOST_COMPONENTS:
-            raise InputError(f"The rank may be at most {MOST_COMPONENTS:,}, not {lowest:,}.")
-        highest = min(highest, MOST_COMPONENTS)
-        if n_started > highest:
-            raise InputError(
-                f"The start has {n_started} components, but at most {highest} are allowed."
-            )
-        if 0 < n_started < lowest:
-            raise InputError(f"The start has {n_started} components, but {lowest} are asked for.")
-        return range(lowest, highest + 1)
-
-    def _rank_price(self, observed: Observed, n_fixed: int) -> RankPrice:
-        if self.component_penalty in ("auto", "noise"):
-            return RankPrice(observed.shape, n_fixed)
-        n_entries = sum(observed.shape) - 1
-        each = price(self.component_penalty, observed.n_entries, n_entries)
-        return RankPrice(
-            observed.shape,
-            n_fixed,
-            each * n_entries if isinstance(self.component_penalty, str) else each,
-        )
-
-    def _start(
-        self, observed: Observed, noise: Family, W: Array | None, H: Array | None, fixed: Array
-    ) -> Factors | None:
-        if W is not None:
-            W = (
-                checked_factor(W, "W", 0, observed.given_shape[0])[observed.used_rows]
-                / observed.unit
-            )
-        if H is not None:
-            H = checked_factor(H, "H", 1, self.n_features_in_)[:, observed.used_columns]
-        if W is not None and H is not None and W.shape[1] != len(H):
-            raise InputError(f"W has {W.shape[1]} components, but H has {len(H)}.")
-        return None if W is None and H is None else given_start(observed, noise, W, H, fixed)
-
-    def _cleaned(self, rows: Rows) -> tuple[Rows, Observed, Spectrum | None]:
-        """Without wild entries. A large matrix of given rank is spared the look at its spectrum."""
-        observed, self.wild_entries_ = self._observed(rows), np.zeros((0, 2), int)
-        is_spared = self.n_components is not None and observed.is_large and not self.purest
-        if self.link != "identity" or is_spared:
-            return rows, observed, None
-        spectrum = spectrum_of(observed)
-        is_examined = rows.given_weights is None and not (observed.is_huge or observed.is_thin)
-        for _ in range(_WILD_ROUNDS * is_examined):
-            if not len(places := wild_entries(observed, spectrum)):
-                break
-            places = np.c_[observed.used_rows[places[:, 0]], observed.used_columns[places[:, 1]]]
-            self.wild_entries_ = np.vstack([self.wild_entries_, places])
-            observed = self._observed(rows := rows.without(places))
-            spectrum = spectrum_of(observed)
-        return rows, observed, spectrum
-
     def _fit(
         self, rows: Rows, W: Array | None, H: Array | None, runs: Array | None
     ) -> tuple[Rows, Array]:
         """Returns the rows as they were fitted, and W."""
-        if (self.sum_to_one or self.one_peak) and (self.penalty_w or self.penalty_h):
-            raise InputError("Prices on entries cannot be combined with sum_to_one or one_peak.")
         with use_threads(), inputs_unchanged():
-            rows, observed, spectrum = self._cleaned(rows)
-            constraints = self._constraints(runs, rows, observed.used_rows)
-            search, decision = self._searched(observed, spectrum, W, H)
-            if decision.rule != "shapes":
-                search.break_ties()
-            rank = search.factors.rank
-            is_wanted = self.purest or (
-                self.purest is None and decision.rule == "gap" and rows.given_weights is None
-            )
-            # Below the main rank, what is left over is no variability but missing parts.
-            if is_wanted and decision.n_minor and spectrum and rank >= spectrum.main(2 * rank):
-                search.purify()
-            if constraints:
-                descent = constraints.descend(search.objective, search.factors)
-                search.adopt(descent.factors)
-                search.converged = descent.converged
-            n_rows, n_columns = observed.shape
-            search.thin(
-                (price(self.penalty_w, n_columns, rank), price(self.penalty_h, n_rows, rank))
+            rows, self.wild_entries_, spectrum, search, decision = self._plan().run(
+                rows, W, H, runs
             )
         self.rank_rule_, self.n_minor_ = decision.rule, decision.n_minor
         self.singular_values_ = spectrum.sizes / spectrum.sizes[0] if spectrum else np.zeros(0)
         self.gaps_ = spectrum.gaps[: decision.last_gap] if spectrum else np.zeros(0)
-        self.copied_rows_, self.copied_columns_ = (np.sort(x.places) for x in observed.copies)
+        copies = search.observed.copies
+        self.copied_rows_, self.copied_columns_ = (np.sort(x.places) for x in copies)
         return rows, self._record(search)
-
-    def _searched(
-        self, observed: Observed, spectrum: Spectrum | None, W: Array | None, H: Array | None
-    ) -> tuple[Search, Decision]:
-        choice, fixed = self._choice(observed), self._fixed()[:, observed.used_columns]
-
-        def new_search(n_started: int = 0) -> Search:
-            objective = Objective(observed, choice.first, len(fixed), self.tol, self.max_iter)
-            ranks = self._ranks(observed, len(fixed), n_started)
-            rank_price = self._rank_price(observed, len(fixed))
-            return Search(objective, choice, rank_price, ranks, self._generator())
-
-        search = new_search()
-        is_searched = len(search.ranks) > 1
-        if spectrum and W is None and H is None and self.component_penalty == "auto":
-            if is_searched:
-                return find_parts(search, spectrum, fixed, self.minor)
-            return at_given_rank(search, fixed)
-        is_plain = spectrum and not (len(fixed) or observed.is_huge)
-        if W is not None and H is None and is_searched and is_plain:
-            shapes = with_all_shifts(checked_factor(W, "W", 0, observed.given_shape[0]))
-            if holds_shapes(search, shapes[observed.used_rows]):
-                return search, Decision("shapes")
-        start = self._start(observed, choice.first, W, H, fixed)
-        search = new_search(0 if start is None else start.rank)
-        search.begin(search.pilot(fixed) if start is None else start)
-        search.move()
-        return search, Decision("noise" if is_searched else "given")
-
-    def _constraints(self, runs: Array | None, rows: Rows, used_rows: Array) -> Constraints | None:
-        if runs is not None and not self.one_peak:
-            raise InputError("Runs matter only if each is to have one peak; ask for that too.")
-        by_run = rows_by_run(runs, rows.values.shape[0], used_rows) if self.one_peak else []
-        return Constraints(self.sum_to_one, by_run) if self.sum_to_one or by_run else None
 
     def _record(self, search: Search) -> Array:
         """Set the fitted attributes, and return W."""
@@ -529,7 +371,7 @@ class BestRankNMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         scale = 1 if self.sum_to_one else self.unit_
         rows, parts = replace(rows, values=values), self.components_ * (scale / self.unit_)
         weights = None if start is None else start / scale
-        constraints = self._constraints(runs, rows, np.arange(values.shape[0]))
+        constraints = self._plan().constraints(runs, rows, np.arange(values.shape[0]))
         if weights is None or not constraints:
             weights = rows.solve(
                 parts,
