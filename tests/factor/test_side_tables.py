@@ -10,7 +10,7 @@ from scipy import sparse
 
 from unstir import InputError
 from unstir.cli import main
-from unstir.factor import factorise, simulate
+from unstir.factor import factorise, plot_component, simulate
 
 TRUTH = simulate(60, 50, 3)
 
@@ -97,3 +97,16 @@ def test_counts_of_cells_give_programmes_over_all_genes(tmp_path):
     saved = anndata.read_h5ad(tmp_path / "out/programmes.h5ad")
     np.testing.assert_allclose(saved.obsm["programmes"], usages, atol=1e-4)
     assert table("top_genes.csv").shape == (50, 3)
+
+
+@pytest.mark.parametrize("option", [{"minor": True}, {"max_components": 2}])
+def test_options_that_a_given_rank_would_void_are_refused(option):
+    with pytest.raises(InputError, match="--rank"):
+        factorise(TRUTH.matrix, n_components=3, **option)
+
+
+def test_the_grey_band_is_drawn_over_many_named_columns():
+    matrix = simulate(20, 500, 2).matrix.add_prefix("cm")
+    result = factorise(matrix, n_components=2)
+    band = plot_component(result, "C1").collections[1].get_segments()
+    assert max(segment[1, 1] for segment in band) == result.band[1, 0].max()

@@ -10,6 +10,7 @@ from unstir.engine.likelihood.families import Poisson
 from unstir.engine.row_solver.rows import solve_rows
 from unstir.factor import simulate_spike_train
 from unstir.models.nmf.data.factors import unit_rows
+from unstir.models.nmf.rank.spectrum import Spectrum
 from unstir.models.nmf.rank.survey import matched
 
 
@@ -74,13 +75,66 @@ def test_copies_count_once(is_turned):
     assert np.std((fitted.T if is_turned else fitted) - X) < 0.07
 
 
+def significant(values, digits):
+    return np.array([[float(f"{x:.{digits}g}") for x in row] for row in values])
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        lambda x: x.round(2),
+        lambda x: x.round(3).astype(np.float32),
+        lambda x: np.rint(100 * x),
+        lambda x: significant(x, 4),
+    ],
+    ids=["decimals", "single", "whole", "significant"],
+)
+def test_copies_that_were_rescaled_and_rounded_count_once(saved):
+    _, X, weights, parts = clean((20, 600))
+    copies = X[[0, 1, 2, 2, 2]] * np.array([[0.7], [1.3], [2.1], [0.45], [1.01]])
+    measured_again = np.random.default_rng(1).normal(weights[[5]] @ parts, 0.05)
+    model = BestRankNMF().fit(saved(np.vstack([X, copies, measured_again])))
+    assert (model.n_components_, len(model.copied_rows_)) == (3, 5)
+    assert not {5, 25} & set(model.copied_rows_)
+
+
+def test_copies_count_once_where_weights_sum_to_one():
+    rng, _, _, parts = clean((20, 600))
+    X = rng.normal(rng.dirichlet(np.ones(3), 20) @ parts, 0.05)
+    W = BestRankNMF(sum_to_one=True).fit_transform(np.vstack([X, X[:4]]))
+    assert W.shape == (24, 3)
+    np.testing.assert_allclose(W[20:], W[:4], atol=1e-4)
+
+
+def test_a_chance_gap_in_thin_counts_does_not_end_the_search(monkeypatch):
+    monkeypatch.setattr(Spectrum, "gaps", np.array([0, 0.35, 0.05, 0.08, 0.03, 0.09, 0.1]))
+    monkeypatch.setattr(Spectrum, "cliff", 0)
+    rng = np.random.default_rng(0)
+    weights, parts = rng.gamma(0.2, 5, (400, 6)), rng.gamma(0.2, 5, (6, 150))
+    model = BestRankNMF().fit(rng.poisson(0.02 * weights @ parts))
+    assert (model.n_components_, model.rank_rule_) == (6, "noise")
+
+
+@pytest.mark.parametrize(
+    ("height", "deviation", "is_wild"),
+    [(65535, 1, True), (65535, 1e6, True), (8, 1e6, True), (8, 1, False)],
+)
+def test_an_entry_of_stated_precision_is_wild_only_if_gross(height, deviation, is_wild):
+    X = clean((20, 300))[1]
+    X[5, 7], precisions = X[5, 7] + height, np.ones(X.shape)
+    precisions[5, 7] = deviation**-2
+    model = BestRankNMF().fit(X, entry_weights=precisions)
+    assert model.wild_entries_.tolist() == [[5, 7]] * is_wild
+    assert model.n_components_ == 3 or not is_wild
+
+
 @pytest.mark.parametrize("rank", [None, 3])
 @pytest.mark.parametrize("height", [30, 65535])
 def test_wild_entries_are_set_aside(height, rank):
     _, X, _, _ = clean()
     plain = BestRankNMF(rank)
     W = plain.fit_transform(X)
-    places = [[5, 7], [20, 100], [20, 101], [41, 250]]
+    places = [[5, 7], [20, 100], [20, 101], [20, 102], [41, 250]]
     X[*np.transpose(places)] += height
     model = BestRankNMF(rank)
     np.testing.assert_allclose(model.fit_transform(X), W, atol=0.01 * W.max())

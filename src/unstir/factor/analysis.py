@@ -85,6 +85,7 @@ def factorise(
     samples = Samples.of([data])
     table: Any = {name: options.pop(name, None) for name in TableOptions.__annotations__}
     model = BestRankNMF(**options)
+    _refuse_at_odds(model)
     with use_threads():
         with stage("read"):
             problem = Problem(matrix := _matrix(data, layer, transpose, table))
@@ -105,6 +106,13 @@ def factorise(
     if key_added and is_anndata and not samples.paths:
         result.store(data, key_added)
     return result
+
+
+def _refuse_at_odds(model: BestRankNMF) -> None:
+    if (rank := model.n_components) is not None and model.minor:
+        raise InputError("--minor adds to a rank that is searched; give it or --rank, not both.")
+    if rank is not None and model.max_components is not None and rank > model.max_components:
+        raise InputError(f"--rank {rank} is above --max-rank {model.max_components}.")
 
 
 def _is_anndata(data: Any) -> bool:

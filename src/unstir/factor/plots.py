@@ -80,9 +80,8 @@ def plot_component(result: Factorisation, name: str, ax: Axes | None = None) -> 
         starts, heights = _tallest(values, _MOST_BARS)
         width = np.clip(180 / len(starts), 0.7, 8)
         ax.vlines(starts, 0, heights, ACCENT, linewidth=width)
-        if len(starts) == len(values):
-            lowest, highest = result.band[:, place]
-            ax.vlines(starts, lowest, highest, MUTED, linewidth=width, alpha=0.7)
+        lowest, highest = (_tallest(edge, _MOST_BARS)[1] for edge in result.band[:, place])
+        ax.vlines(starts, lowest, highest, MUTED, linewidth=width, alpha=0.7)
         ax.set_xlim(-0.5 - len(values) / 100, len(values) * 1.01 - 0.5)
         _name_ticks(ax, columns, 12)
     ax.set_ylim(0, 1.05 * np.nanmax(values) or 1)

@@ -90,12 +90,12 @@ class Plan:
             is_scale_free = kind.is_scale_free()
         is_plain, fixed = self.asked.link == "identity", self.fixed
         is_searched = self.asked.n_components is None and self.asked.max_components != 1
-        is_searched &= not (self.asked.sum_to_one or self.asked.one_peak)  # these need every row
+        is_free = not (self.asked.sum_to_one or self.asked.one_peak)  # a background would not obey
         return Observed(
             rows,
             rescale=is_plain and is_scale_free,
             drop_empty=is_plain,
-            drop_constant=is_plain and is_searched and not len(fixed),
+            drop_constant=is_plain and is_searched and is_free and not len(fixed),
             drop_copies=is_plain and is_searched and rows.given_weights is None,
             kept_columns=np.asarray(fixed.any(axis=0)),
         )
@@ -117,7 +117,7 @@ class Plan:
         if self.asked.link != "identity" or is_spared:
             return rows, wild, observed, None
         spectrum = spectrum_of(observed)
-        is_examined = rows.given_weights is None and not (observed.is_huge or observed.is_thin)
+        is_examined = not (observed.is_huge or observed.is_thin)
         for _ in range(_WILD_ROUNDS * is_examined):
             if not len(places := wild_entries(observed, spectrum)):
                 break

@@ -63,11 +63,10 @@ def find_parts(
     else:
         search.begin(search.pilot(fixed, main() if spectrum.is_convincing else None))
     first, most = search.saved(), None
-    if search.move(reach() if spectrum.is_convincing else math.inf):
+    has_ended = search.move(reach() if spectrum.is_convincing else math.inf)
+    if has_ended or (_is_clean(search) and search.move()):
         most = search.factors.rank  # a gap further down lies within the noise
-        # Counts that vary no more than Poisson's have no variability to make a tail of.
-        is_clean = isinstance(search.objective.noise, Poisson) and search.choice.is_open
-        if is_clean or most <= reach(most) or most >= len(spectrum.gaps):
+        if _is_clean(search) or most <= reach(most) or most >= len(spectrum.gaps):
             return search, Decision("noise")
     first.objective.n_sweeps = search.objective.n_sweeps
     rank = main(most)
@@ -76,6 +75,11 @@ def find_parts(
     if with_minor and (n_added := min(n_minor, ranks[-1] - rank)):
         search, n_minor = search.at_rank(rank + n_added, fixed), n_minor - n_added
     return in_best_family(search, fixed), Decision("gap", n_minor, most)
+
+
+def _is_clean(search: Search) -> bool:
+    """Counts that vary no more than Poisson's have no variability to make a tail of."""
+    return isinstance(search.objective.noise, Poisson) and search.choice.is_open
 
 
 def in_best_family(search: Search, fixed: Array) -> Search:

@@ -9,6 +9,8 @@ from unstir.models.nmf.rank.spectrum import Spectrum
 _LOCAL = 0.01  # share of a direction's energy in one entry, from which entries are looked at
 _WIDTH = 3  # entries of one row or column that may be wild together, as under one cosmic ray
 _DOMINANT = 6  # times the other residuals of its row and column, and half that in each
+_VOUCHED = 10  # times that, under a stated precision: a plume from one source is no error
+_DOUBTED = 1e-3  # of the usual root of the precision; below, the user does not vouch for an entry
 _FEW = 3  # counts, which are no surprise however small the mean
 _WEIGHTY = 0.3  # of the size of the next direction
 _FEWEST = 8  # rows and columns; among fewer, one large entry may well be a part
@@ -34,12 +36,20 @@ def wild_entries(observed: Observed, spectrum: Spectrum) -> Array:
         places = np.argwhere(heights > _WEIGHTY * sizes[rank])
         others = [_largest_other(side, places[:, i]) for i, side in enumerate((heights, heights.T))]
         one = observed.is_counts * spectrum.down[places[:, 0]] * spectrum.across[places[:, 1]]
-        ratios = heights[*places.T] / np.maximum(others, _FEW * one)
+        ratios = heights[*places.T] / np.maximum(others, _FEW * one) / _leeway(observed, places)
         is_wild = (ratios.min(axis=0) > _DOMINANT / 2) & (ratios.prod(axis=0) > _DOMINANT**2)
         # Directions that have taken wild entries in mispredict the rest of their rows and columns.
         is_wild &= ~(np.isin(places[:, 0], found[:, 0]) | np.isin(places[:, 1], found[:, 1]))
         found = np.vstack([found, places[is_wild]])
     return found
+
+
+def _leeway(observed: Observed, places: Array) -> Array | float:
+    if (weights := observed.rows.given_weights) is None:
+        return 1.0
+    down, across = observed.scales(0)
+    usual = down[places[:, 0]] * across[places[:, 1]]
+    return np.where(np.sqrt(weights[*places.T]) > _DOUBTED * usual, _VOUCHED, 1.0)
 
 
 def _largest_other(heights: Array, rows: Array) -> Array:
