@@ -107,7 +107,8 @@ class _LastDigits(NamedTuple):
     def at(self, row: int, values: Array) -> Array:
         """The value of each entry's last digit, whether decimals or significant ones were kept."""
         absolute = self.absolute[row] if np.isfinite(self.absolute[row]) else 0
-        return np.maximum(absolute, self.relative[row] * _first_place(values) * (values != 0))
+        relative = self.relative[row] * _first_place(values) * (values != 0)
+        return np.asarray(np.maximum(absolute, relative))
 
 
 def _first_place(values: Array) -> Array:
