@@ -20,6 +20,7 @@ _MOST_SAMPLED = 100_000
 _SPIKE_RATIO, _SPIKE_REACH = 30, 10
 _CLEAR_OF_THRESHOLD = 2.5  # times the lowest reading, below which noise is cut off
 _UNEQUAL_PULSES = 1.3  # lone readings of equal pulses stay within this many gains
+_SPARSE = 0.05  # the share of readings that must be lone, for them to be ions and not hiss
 _MOST_ION_SCANS = 600  # that show each ion's own noise
 _NOISY_QUANTILE, _NOISY_SQUARE = (
     0.7,
@@ -82,7 +83,8 @@ class Noise:
         # The bounds matter for runs without noise, and for noise that does not grow with the level.
         threshold = least if least > 2 * gain else 0.0
         # Ions of unequal pulses, less a background that was subtracted, look quiet in medians.
-        if least < gain and (lone := _lone(readings, least)) > _UNEQUAL_PULSES * gain:
+        is_sparse = (np.count_nonzero(readings, axis=0) == 1).mean() > _SPARSE
+        if is_sparse and least < gain and (lone := _lone(readings, least)) > _UNEQUAL_PULSES * gain:
             gain = lone
         constant += threshold**2 / 6
         gain = max(gain, most * 1e-7, np.sqrt(constant / _MOST_FLOOR))
@@ -138,11 +140,9 @@ def _variance_law(readings: Array, least: float) -> tuple[float, float]:
     """The first two terms of a + b * mean + c * mean^2. Narrow peaks inflate the third."""
     levels = readings.mean(axis=0)
     squares = (np.array([1, -4, 6, -4, 1]) @ readings) ** 2 / 70
-    is_whole, is_high = readings.min(axis=0) > 0, levels > _CLEAR_OF_THRESHOLD * least
+    usable = (readings.min(axis=0) > 0) & (levels > _CLEAR_OF_THRESHOLD * least)
     bins = np.floor(_BINS_PER_OCTAVE * np.log2(levels)).astype(np.int64)
-    groups = [np.flatnonzero(is_high & (bins == label)) for label in np.unique(bins[is_high])]
-    # At a level where most stretches hold a zero, the others are so by being unusually even.
-    groups = [group[is_whole[group]] for group in groups if is_whole[group].mean() >= 0.5]
+    groups = [np.flatnonzero(usable & (bins == label)) for label in np.unique(bins[usable])]
     law = np.array(
         [
             (np.median(levels[group]), np.median(squares[group]) / MEDIAN_SQUARE, len(group))

@@ -25,12 +25,13 @@ _SLIGHT = 1.0  # of the baseline of its own ions; a lower piece may be no more t
 _HIGHEST_STEP, _LIKE_BASELINE = 6.0, 0.93
 _TOUCHING = 1 - 1e-9  # the sine between two curves
 _DISTORTING = 0.02  # the error of shape from which a run's spectra may be distorted too
-_ALIKE = (
-    0.9  # the cosine between the roots of two spectra, above which one may be such a distortion
-)
+# The cosine between the roots of two spectra, above which one may be such a distortion; and the
+# same where their curves are within _CLOSE, a sine, so that ions were divided nearly by chance.
+_ALIKE, _ALIKE_IF_CLOSE, _CLOSE = 0.9, 0.75, 0.3
 # An ion is a piece's own, or foreign to its host, from so many times the host's: in spectra of
 # the same scale, and in the scan at the piece's top.
 _OWN, _FOREIGN = (3.0, 0.7), (10.0, 3.0)
+_TOP = 0.5  # of its height, above which a peak has its top
 _LEAST_OWN, _LEAST_FOREIGN = 0.05, 0.005  # of its signal in such ions, to be a compound
 
 
@@ -79,7 +80,7 @@ def _distorted_host(piece: Piece, hosts: list[Piece], sines: Array) -> int:
     An overloaded peak is a row of such pieces, so a valley counts only if they all leave it.
     """
     order = [j for j in np.argsort(sines[:-1]).tolist() if sines[j] < _TOUCHING]
-    alike = [j for j in order if _is_distortion(piece, hosts[j])]
+    alike = [j for j in order if _is_distortion(piece, hosts[j], sines[j])]
     for j in (j for j in alike if _area(hosts[j]) > _area(piece)):
         whole = hosts[j]
         for other in (hosts[i] for i in alike if i != j):
@@ -90,10 +91,11 @@ def _distorted_host(piece: Piece, hosts: list[Piece], sines: Array) -> int:
     return -1
 
 
-def _is_distortion(piece: Piece, host: Piece) -> bool:
+def _is_distortion(piece: Piece, host: Piece, sine: float) -> bool:
     """A spectrum changes across a peak that overloads the source, or that is scanned slowly.
 
-    It gains no ion that it wholly lacks, though, as the next homologue does.
+    Off its top it gains no ion that it wholly lacks, though, as the next homologue does. Under
+    the top that tells nothing, as the fit may have given a faint ion wholly to the piece.
     """
     ours, theirs, place = piece.spectrum, host.spectrum, piece.top - host.first
     under = host.curve[place] if 0 <= place < len(host.curve) else 0.0
@@ -105,7 +107,9 @@ def _is_distortion(piece: Piece, host: Piece) -> bool:
         ours[ours > (scales * times).max() * (known + host.errors)].sum() / ours.sum()
         for times, known in ((_OWN, theirs), (_FOREIGN, ndimage.maximum_filter1d(theirs, 3)))
     )
-    return bool(foreign < _LEAST_FOREIGN and (_likeness(ours, theirs) > _ALIKE or own < _LEAST_OWN))
+    is_next = under < _TOP and foreign >= _LEAST_FOREIGN
+    is_alike = _likeness(ours, theirs) > (_ALIKE_IF_CLOSE if sine < _CLOSE else _ALIKE)
+    return bool(not is_next and (is_alike or own < _LEAST_OWN))
 
 
 def _likeness(one: Array, other: Array) -> float:

@@ -75,6 +75,7 @@ class Catalogue:
         for piece, level in zip(self.pieces, self.levels(), strict=True):
             n_scans = max(piece.curve @ piece.curve / self.scan, 1.0)
             counting = noise.gain * (level + noise.gain * noise.floor) / n_scans
+            counting /= piece.amounts @ piece.amounts  # every run adds to what is known
             errors = np.sqrt(counting + (noise.error / 2 * level) ** 2)
             is_broad = piece.curve.sum() > _BROAD * np.interp(piece.top, *self.usual)
             # Under the threshold or the noise, a baseline may be higher than it seems.

@@ -54,7 +54,7 @@ def learnt(catalogue: Catalogue, recordings: dict[int, Recording]) -> Catalogue:
         new = [half for split in parts for half in split]
         catalogue = catalogue.holding(purified(whole.gathered().pieces) + new)
     catalogue = catalogue.holding(_refitted(catalogue, recordings, _STEPS)[0]).gathered()
-    return catalogue.holding(_refitted(catalogue, recordings, _LAST_STEPS)[0])
+    return catalogue.holding(_refitted(catalogue, recordings, _LAST_STEPS)[0]).gathered()
 
 
 def _refitted(
