@@ -83,7 +83,8 @@ def test_odd_runs_give_finite_results(seed):
     readings[rng.integers(size[0]) :] *= rng.choice([1, 1, -1, 1000])
     with suppress(InputError):
         found = deconvolve(Run(np.arange(size[0]), 50 + np.arange(size[1]), readings))
-        assert np.isfinite(found.compounds.to_numpy(float)).all()
+        # A compound of one or two ions has no qualifiers.
+        assert np.isfinite(found.compounds.filter(regex="^(?!qualifier)").to_numpy(float)).all()
         assert np.isfinite([found.background, found.misfit]).all()
 
 

@@ -83,7 +83,7 @@ class Noise:
         # The bounds matter for runs without noise, and for noise that does not grow with the level.
         threshold = least if least > 2 * gain else 0.0
         # Ions of unequal pulses, less a background that was subtracted, look quiet in medians.
-        is_sparse = (np.count_nonzero(readings, axis=0) == 1).mean() > _SPARSE
+        is_sparse = (np.count_nonzero(readings, axis=0) == 1).sum() > _SPARSE * readings.shape[1]
         if is_sparse and least < gain and (lone := _lone(readings, least)) > _UNEQUAL_PULSES * gain:
             gain = lone
         constant += threshold**2 / 6
