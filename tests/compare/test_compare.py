@@ -7,6 +7,8 @@ import pytest
 
 from unstir import InputError
 from unstir.compare import compare, plots
+from unstir.compare.measures import measures_of
+from unstir.results import BySample
 
 GROUPS = {"by": "group", "baseline": "a"}
 
@@ -178,3 +180,11 @@ def test_the_command_and_python_write_the_same(tmp_path, run_command):
     assert json.loads((tmp_path / "shell/run.json").read_text())["chosen"]["unit"] == "amount"
     (points,) = plots.points(result, "=P0<i>").collections[1:]
     np.testing.assert_allclose(points.get_offsets()[:, 1], table["=P0<i>"])
+
+
+def test_markers_of_a_population_that_most_samples_lack_are_not_tested():
+    counts = pd.DataFrame({"common": 500, "rare": [4, 0, 3, 1, 0, 5, 2, 1]})
+    rows = pd.MultiIndex.from_product(counts.axes)
+    medians = pd.DataFrame({"CD3": np.arange(16.0)}, rows)
+    markers = measures_of(BySample(counts, "count", features=medians))[1]
+    assert (~np.isnan(markers.values)).sum(axis=1).tolist() == [8, 0]

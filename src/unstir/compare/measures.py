@@ -148,6 +148,8 @@ def _by_feature(table: pd.DataFrame, amounts: BySample) -> Array:
 def _markers(amounts: BySample, medians: pd.DataFrame) -> Measure:
     counted = np.repeat(amounts.abundance.to_numpy(float).T, medians.shape[1], axis=0)
     values = np.where(counted >= _FEWEST_EVENTS, _by_feature(medians, amounts), np.nan)
+    # Where most samples lack a population, the rest hold strays, whose medians scatter wildly.
+    values[np.isnan(values).mean(axis=1) > 0.5] = np.nan
     keys = _keys(amounts.abundance.columns, medians.columns)
     return Measure("marker", keys, values, "median", values, "median", counted)
 

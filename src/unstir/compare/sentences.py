@@ -148,7 +148,7 @@ def methods(result: Comparison) -> str:
         f"Measurements of one {merged} were merged first." * bool(merged),
         _scale_of_abundance(result, abundance.scale, abundance.unit),
         "Each marker's median within each population was taken where a sample had at least 3 "
-        "events of it." * ("marker" in result.measures),
+        "events of it, if half of the samples had." * ("marker" in result.measures),
         "Each gene's rate in each cell type was estimated for each slide by Poisson regression on "
         "the spots' shares of RNA, normalised by the median ratio within the type, and logged."
         * ("gene" in result.measures),
