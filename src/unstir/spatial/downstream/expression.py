@@ -92,7 +92,10 @@ def shares_of_rna(composition: Composition) -> Array:
     return np.asarray(table.to_numpy())
 
 
-def gene_counts(composition: Composition, slide: Counts, genes: Genes | None) -> GeneCounts:
+def gene_counts(
+    composition: Composition, slide: Counts, genes: Genes | None, shares: Array | None = None
+) -> GeneCounts:
+    """The rates are those under `shares`, by default the shares of cells."""
     counts, rows = counted_genes(composition, slide, genes)
     is_counted = rows >= 0
     check_size(len(rows), counts.n_genes)
@@ -102,7 +105,8 @@ def gene_counts(composition: Composition, slide: Counts, genes: Genes | None) ->
         values = values[np.cumsum(is_counted) - 1]
     if not depth[composition.is_known].any():
         raise InputError(f"{counts.source} has no counts in the spots that have proportions.")
-    rates = _rates(composition, values, depth, composition.proportions.to_numpy())
+    shares = composition.proportions.to_numpy() if shares is None else shares
+    rates = _rates(composition, values, depth, shares)
     return GeneCounts(counts.genes, values, depth, rates)
 
 
@@ -153,8 +157,9 @@ def _split(composition: Composition, found: GeneCounts) -> Array:
     groups = pd.Series(known).groupby(sections, dropna=False).indices
     regions = regions_of([known[rows] for rows in groups.values()], layout.coordinates)
     exposure = np.nan_to_num(found.depth[:, None] * shares)
-    common = _rates(composition, found.counts, found.depth, shares)
-    local = regional_rates(found.counts * exposure.any(axis=1)[:, None], exposure, regions, common)
+    local = regional_rates(
+        found.counts * exposure.any(axis=1)[:, None], exposure, regions, found.rates
+    )
     split = np.full((*found.counts.shape, shares.shape[1]), np.nan, np.float32)
     for rows, rates in zip(regions, local.astype(np.float32), strict=True):
         split[rows] = (
@@ -223,7 +228,8 @@ def split_expression(
 ) -> Expression:
     with use_threads(), stage("fit"):
         composition = load_composition(proportions, key=key, **table)
-        found = gene_counts(composition, counted_slide(composition, slide)[0], genes)
+        counts = counted_slide(composition, slide)[0]
+        found = gene_counts(composition, counts, genes, shares_of_rna(composition))
         shares = composition.proportions
         check_size(len(shares), shares.shape[1] * len(found.names))
         split = _split(composition, found)
